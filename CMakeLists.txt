@@ -1,0 +1,47 @@
+cmake_minimum_required(VERSION 3.24)
+
+file(STRINGS include/tensieve/tensieve.h version_line REGEX "define TSV_VERSION ")
+string(REGEX MATCH "[0-9]+\\.[0-9]+\\.[0-9]+" version "${version_line}")
+project(tensieve VERSION ${version} LANGUAGES C)
+
+set(TENSIEVE_CUDA AUTO CACHE STRING "Build the CUDA back end: ON, OFF, or AUTO where nvcc is found")
+set(TENSIEVE_CUDA_ARCHITECTURES "80-real;90" CACHE STRING "As in CMAKE_CUDA_ARCHITECTURES")
+option(TENSIEVE_PYTHON "Build the Python extension" OFF)
+option(TENSIEVE_TESTS "Build the tests and examples" ${PROJECT_IS_TOP_LEVEL})
+option(TENSIEVE_WERROR "Treat warnings as errors" OFF)
+
+if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
+endif()
+set(CMAKE_C_STANDARD 11)
+set(CMAKE_C_EXTENSIONS OFF)
+set(CMAKE_C_VISIBILITY_PRESET hidden)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+# Back-end modules are looked for beside the library.
+set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+set(CMAKE_BUILD_RPATH_USE_ORIGIN ON)
+
+# A fused multiply-add that the source does not spell out would change the promised bits.
+add_compile_options("$<$<COMPILE_LANGUAGE:C>:-ffp-contract=off;-Wall;-Wextra;-Wconversion;-Wshadow>")
+set(CMAKE_COMPILE_WARNING_AS_ERROR ${TENSIEVE_WERROR})
+
+find_package(Threads REQUIRED)
+include(cmake/dlpack.cmake)
+
+add_library(tensieve_headers INTERFACE)
+target_include_directories(tensieve_headers INTERFACE ${PROJECT_SOURCE_DIR}/include)
+target_include_directories(tensieve_headers SYSTEM INTERFACE ${TENSIEVE_DLPACK_INCLUDE_DIR})
+
+add_subdirectory(backends/cpu)
+add_subdirectory(src)
+add_subdirectory(backends/cuda)
+if(TENSIEVE_PYTHON)
+  add_subdirectory(python)
+endif()
+if(TENSIEVE_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+  add_subdirectory(examples)
+endif()

@@ -1,0 +1,29 @@
+# The families are compiled once for each instruction set; backend.c picks one at run time.
+file(GLOB_RECURSE kernel_sources CONFIGURE_DEPENDS copy/*.c mask/*.c index/*.c softmax/*.c)
+file(GLOB shared_sources CONFIGURE_DEPENDS common/*.c vec/*.c)
+
+function(add_cpu_objects name)
+  add_library(${name} OBJECT ${ARGN})
+  target_include_directories(${name} PRIVATE .)
+  target_compile_definitions(${name} PRIVATE _GNU_SOURCE)
+  target_compile_options(${name} PRIVATE -fno-math-errno)
+  target_link_libraries(${name} PRIVATE tensieve_headers)
+endfunction()
+
+add_cpu_objects(tensieve_cpu backend.c ${shared_sources})
+set(objects $<TARGET_OBJECTS:tensieve_cpu>)
+
+macro(add_isa isa)
+  add_cpu_objects(tensieve_cpu_${isa} kernels.c ${kernel_sources})
+  string(TOUPPER ${isa} upper)
+  target_compile_definitions(tensieve_cpu_${isa} PRIVATE TSV_ISA=${isa} TSV_ISA_${upper})
+  target_compile_options(tensieve_cpu_${isa} PRIVATE ${ARGN})
+  list(APPEND objects $<TARGET_OBJECTS:tensieve_cpu_${isa}>)
+endmacro()
+
+add_isa(portable)
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  add_isa(avx2 -mavx2 -mfma -mf16c -mbmi -mbmi2 -mpopcnt)
+endif()
+
+set(TENSIEVE_CPU_OBJECTS ${objects} PARENT_SCOPE)

@@ -1,0 +1,37 @@
+/* What every CPU kernel uses. */
+#ifndef TSV_CPU_BASE_H
+#define TSV_CPU_BASE_H
+
+#include <tensieve/backend.h>
+
+/* A name of its own for each instruction set's copy of a function. */
+#define TSV_JOIN_NOW(isa, name) tsv_##isa##_##name
+#define TSV_JOIN(isa, name) TSV_JOIN_NOW(isa, name)
+#define ISA(name) TSV_JOIN(TSV_ISA, name)
+
+/* For a function that is specialised by its constant arguments, such as a type or a width. */
+#define ALWAYS_INLINE static inline __attribute__((always_inline))
+
+#define TSV_TRY(expression)                                                                        \
+  do {                                                                                             \
+    const tsv_status tsv_try_status = (expression);                                                \
+    if (tsv_try_status != TSV_OK) return tsv_try_status;                                           \
+  } while (0)
+
+enum { CACHE_LINE = 64 };
+
+static inline int64_t min64(int64_t a, int64_t b) { return a < b ? a : b; }
+static inline int64_t max64(int64_t a, int64_t b) { return a > b ? a : b; }
+static inline int64_t ceil_div(int64_t a, int64_t b) { return a / b + (a % b != 0); }
+
+/* An immediate is one element with zero strides, so kernels need not tell it apart. */
+static inline char *address(const tsv_operand *operand) {
+  if (operand->immediate) return (char *)operand->immediate;
+  return operand->strides && operand->handle ? (char *)operand->handle + operand->offset : NULL;
+}
+
+static inline int64_t stride(const tsv_operand *operand, int axis) {
+  return operand->strides ? operand->strides[axis] : 0;
+}
+
+#endif

@@ -1,0 +1,71 @@
+// What every launcher works with: the device's facts, scratch, and the launch itself.
+#pragma once
+
+#include "common/fault.cuh"
+
+#include <type_traits>
+
+#define TSV_TRY(expression)                                                                        \
+  do {                                                                                             \
+    const tsv_status tsv_try_status = (expression);                                                \
+    if (tsv_try_status != TSV_OK) return tsv_try_status;                                           \
+  } while (0)
+
+namespace tsv {
+
+constexpr int kWarp = 32;
+constexpr unsigned kAllLanes = 0xffffffffu;
+
+template <typename A, typename B>
+__host__ __device__ constexpr A ceil_div(A a, B b) {
+  return static_cast<A>((a + b - 1) / b);
+}
+
+struct Device {
+  int multiprocessors;
+  int shared_bytes; // the most that one block may ask for
+  int64_t l2_bytes;
+  bool has_clusters; // the card has them, and runs code that was compiled for them
+};
+
+struct LaunchShape {
+  int64_t blocks; // capped at the grid's limit, so a kernel that may need more must loop
+  int threads;
+  size_t shared_bytes = 0;
+  int cluster = 1;
+};
+
+struct Call {
+  const tsv_call *core;
+  cudaStream_t stream;
+  Device device;
+  FaultSink faults;
+
+  tsv_status check(cudaError_t error) const;
+
+  template <typename T>
+  tsv_status scratch(int64_t count, T **block) const {
+    return core->scratch(core, static_cast<size_t>(count) * sizeof(T),
+                         reinterpret_cast<void **>(block));
+  }
+
+  template <typename... Parameters>
+  tsv_status launch(void (*kernel)(Parameters...), LaunchShape shape,
+                    const std::common_type_t<Parameters> &...arguments) const {
+    const void *pointers[] = {&arguments...};
+    return launch_untyped(reinterpret_cast<const void *>(kernel), shape,
+                          const_cast<void **>(pointers));
+  }
+
+private:
+  tsv_status launch_untyped(const void *kernel, LaunchShape shape, void **arguments) const;
+};
+
+// Null for an operand that is absent or immediate.
+template <typename T = char>
+T *address(const tsv_operand &operand) {
+  if (!operand.strides || operand.immediate) return nullptr;
+  return reinterpret_cast<T *>(static_cast<char *>(operand.handle) + operand.offset);
+}
+
+} // namespace tsv

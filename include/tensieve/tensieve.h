@@ -1,0 +1,361 @@
+/* Tensieve: the tensor kernels between the matrix products.
+ *
+ * Tensors are DLPack's DLTensor, of rank 0 to TSV_MAX_RANK, with any strides (NULL is row-major)
+ * and aligned only to their element (a complex number: to its parts). An operation runs on the
+ * device that holds its tensors. The caller owns every output; "optional" means it may be NULL.
+ *
+ * Types and devices must match: nothing is cast or moved silently. The exception is a scalar, a
+ * 0-D host tensor of any type, which is read and converted during the call.
+ *
+ * An output may be the very same view as an input marked "in place". Any other overlap with an
+ * input gives the result of reading all inputs first. An output that overlaps itself or another
+ * output is refused.
+ *
+ * Every function is thread-safe. A call that is refused has written nothing. On an accelerator
+ * calls are queued on the context's stream, and a bad index, target or count is found late: see
+ * tsv_poll. */
+#ifndef TENSIEVE_TENSIEVE_H
+#define TENSIEVE_TENSIEVE_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+/* Any copy of dlpack.h from 0.6 on will do; include yours first if it has another path. */
+#ifndef DLPACK_DLPACK_H_
+#include <dlpack/dlpack.h>
+#endif
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+#define TSV_VERSION "0.1.0"
+#define TSV_MAX_RANK 32
+
+#ifndef TSV_API
+#define TSV_API __attribute__((visibility("default")))
+#endif
+
+/* The version of the library that is loaded, as TSV_VERSION spells it. */
+TSV_API const char *tsv_version(void);
+
+/* ---- Errors ---------------------------------------------------------------------------------- */
+
+typedef enum tsv_status {
+  TSV_OK = 0,
+  TSV_ERROR_TYPE = 1,        /* an element type that is unknown, mismatched or not allowed */
+  TSV_ERROR_VALUE = 2,       /* a shape, axis, count, overlap, device or option */
+  TSV_ERROR_INDEX = 3,       /* an index or a target out of range */
+  TSV_ERROR_OVERFLOW = 4,    /* a scalar that the type cannot hold */
+  TSV_ERROR_MEMORY = 5,      /* an allocation failed */
+  TSV_ERROR_UNSUPPORTED = 6, /* no such device, or no such kernel on it */
+  TSV_ERROR_RUNTIME = 7      /* a driver or a plug-in failed */
+} tsv_status;
+
+/* The message of this thread's latest failure; its next failure overwrites it. */
+TSV_API const char *tsv_last_error(void);
+
+/* ---- Element types --------------------------------------------------------------------------- */
+
+typedef enum tsv_dtype {
+  TSV_NO_DTYPE = 0,
+  TSV_BOOL = 1,
+  TSV_INT8 = 2,
+  TSV_INT16 = 3,
+  TSV_INT32 = 4,
+  TSV_INT64 = 5,
+  TSV_UINT8 = 6,
+  TSV_UINT16 = 7,
+  TSV_UINT32 = 8,
+  TSV_UINT64 = 9,
+  TSV_FLOAT16 = 10,
+  TSV_BFLOAT16 = 11,
+  TSV_FLOAT32 = 12,
+  TSV_FLOAT64 = 13,
+  TSV_COMPLEX64 = 14,
+  TSV_COMPLEX128 = 15,
+  TSV_FLOAT8_E4M3FN = 16,
+  TSV_FLOAT8_E5M2 = 17
+} tsv_dtype;
+
+/* DLPack's code for a type, also where an old dlpack.h has no name for it. */
+TSV_API DLDataType tsv_dtype_to_dlpack(tsv_dtype dtype);
+
+/* TSV_NO_DTYPE for a type that the library does not know. */
+TSV_API tsv_dtype tsv_dtype_from_dlpack(DLDataType dtype);
+
+/* NumPy's name, such as "float32". Counting up from TSV_BOOL, NULL follows the last type. */
+TSV_API const char *tsv_dtype_name(tsv_dtype dtype);
+
+/* Bytes per element; 0 for a type that the library does not know. */
+TSV_API size_t tsv_dtype_size(tsv_dtype dtype);
+
+/* ---- The context ----------------------------------------------------------------------------- */
+
+/* Does the pieces [begin, end) of a parallel job. */
+typedef void (*tsv_task)(int64_t begin, int64_t end, void *arg);
+
+/* Where and with what a call runs. NULL in place of a context, or zero in a field, is the default.
+ * Like each struct here that may grow, it begins with its own size:
+ *
+ *     tsv_context context = {.struct_size = sizeof context, .stream = stream}; */
+typedef struct tsv_context {
+  size_t struct_size;
+  uint64_t flags; /* none is defined: must be 0 */
+  void *stream;   /* the device's own kind of queue, such as a cudaStream_t */
+
+  /* Temporary memory: both or neither. Blocks are 256-byte aligned and ordered on `stream`; NULL
+   * is a failure. Both run on the calling thread, and every block is freed before the call ends. */
+  void *(*scratch_alloc)(void *user, DLDevice device, size_t bytes, void *stream);
+  void (*scratch_free)(void *user, DLDevice device, void *block, size_t bytes, void *stream);
+  void *scratch_user;
+
+  /* Replaces the library's threads. It calls `task` on ranges that cover [0, count) once, in any
+   * order and on any threads, and returns when all are done. */
+  void (*parallel_for)(void *user, int64_t count, tsv_task task, void *arg);
+  void *parallel_user;
+  int64_t threads; /* how many threads to cut the work for; by default tsv_get_num_threads() */
+} tsv_context;
+
+/* Sets how many threads, the caller's included, CPU calls use: 1 to 1,024. The default is
+ * TENSIEVE_THREADS, or else the CPUs that the process may run on. Results never depend on it. */
+TSV_API tsv_status tsv_set_num_threads(int threads);
+TSV_API int tsv_get_num_threads(void);
+
+/* ---- Devices --------------------------------------------------------------------------------- */
+
+/* Starts every back end and returns how many devices there are. Stores the first `capacity`; the
+ * CPU comes first. */
+TSV_API int tsv_devices(DLDevice *devices, int capacity);
+
+/* The device called `name`: "cpu", "cuda:1", or "cuda" for "cuda:0". Fails, and says why, if it
+ * is not present. */
+TSV_API tsv_status tsv_device_from_name(const char *name, DLDevice *device);
+
+/* "cpu" or "cuda:0"; NULL if there is no such device. These strings live as long as the process. */
+TSV_API const char *tsv_device_name(DLDevice device);
+
+/* An accelerator's model, or the CPU's code path; NULL if there is no such device. */
+TSV_API const char *tsv_device_description(DLDevice device);
+
+/* The back ends that the library knows of, present or not. NULL follows the last. */
+TSV_API const char *tsv_backend_name(int backend);
+
+/* Why that back end has no device; NULL if it has one. */
+TSV_API const char *tsv_backend_problem(int backend);
+
+/* The kernels that operations are built from, counting from 0. NULL follows the last. */
+TSV_API const char *tsv_kernel_name(int kernel);
+
+/* Whether `device` has that kernel for tensors of `dtype`. */
+TSV_API bool tsv_has_kernel(DLDevice device, int kernel, tsv_dtype dtype);
+
+/* Adds the back end in the shared object at `path`; see backend.h. */
+TSV_API tsv_status tsv_load_plugin(const char *path);
+
+/* Returns and clears the error that queued work has recorded on `device`, without waiting. While
+ * the context's stream is being captured in a graph, the record is left for later. */
+TSV_API tsv_status tsv_poll(const tsv_context *context, DLDevice device);
+
+/* Waits for the context's stream, or for the whole device if `context` is NULL, and then polls. */
+TSV_API tsv_status tsv_synchronize(const tsv_context *context, DLDevice device);
+
+/* ---- Making tensors -------------------------------------------------------------------------- */
+
+/* A row-major view of host memory. `data` and `shape` are borrowed. */
+TSV_API DLTensor tsv_host_tensor(void *data, tsv_dtype dtype, int ndim, const int64_t *shape);
+
+/* A scalar that borrows `value`. */
+TSV_API DLTensor tsv_scalar(const void *value, tsv_dtype dtype);
+
+/* A new row-major tensor on `device`, uninitialised, with its own copy of `shape`. */
+TSV_API tsv_status tsv_tensor_alloc(DLDevice device, tsv_dtype dtype, int ndim,
+                                    const int64_t *shape, DLTensor *tensor);
+
+/* Frees what tsv_tensor_alloc made, once queued work is done with it, and zeroes `tensor`. A zeroed
+ * tensor may be freed again. */
+TSV_API void tsv_tensor_free(DLTensor *tensor);
+
+/* ---- Copies ---------------------------------------------------------------------------------- */
+
+/* Copies `source`, broadcast, into `out`. The only operation that crosses devices; the context's
+ * stream belongs to `out`'s device, or to `source`'s if `out` is on the host. */
+TSV_API tsv_status tsv_copy(const tsv_context *context, const DLTensor *source,
+                            const DLTensor *out);
+
+/* Sets every element of `out`, which may overlap itself, to the scalar `value`. */
+TSV_API tsv_status tsv_fill(const tsv_context *context, const DLTensor *out, const DLTensor *value);
+
+/* Copies `x` into an `out` of the same shape, on the same device. */
+TSV_API tsv_status tsv_contiguous(const tsv_context *context, const DLTensor *x,
+                                  const DLTensor *out);
+
+/* Copies `x`, broadcast, into `out`, on the same device. */
+TSV_API tsv_status tsv_expand(const tsv_context *context, const DLTensor *x, const DLTensor *out);
+
+/* Sums `out_grad` down to the shape of `x_grad`. */
+TSV_API tsv_status tsv_expand_grad(const tsv_context *context, const DLTensor *out_grad,
+                                   const DLTensor *x_grad);
+
+/* ---- Masks -----------------------------------------------------------------------------------
+ * A mask is bool, int8 or uint8, and any non-zero byte is true. `x` and `mask` broadcast against
+ * each other. "In order" is row-major order over that broadcast shape. */
+
+/* `value` where `mask`, else `x` (in place). `value` is a scalar or broadcasts to `out`. */
+TSV_API tsv_status tsv_masked_fill(const tsv_context *context, const DLTensor *x,
+                                   const DLTensor *mask, const DLTensor *value,
+                                   const DLTensor *out);
+
+/* The unmasked part of `out_grad` (in place) summed down to `x_grad`, and the masked part summed
+ * down to `value_grad`. Both are optional. */
+TSV_API tsv_status tsv_masked_fill_grad(const tsv_context *context, const DLTensor *out_grad,
+                                        const DLTensor *mask, const DLTensor *x_grad,
+                                        const DLTensor *value_grad);
+
+typedef struct tsv_selection_options {
+  size_t struct_size;
+  /* Saves reading the mask twice: tsv_masked_count writes it, and the other calls read it in place
+   * of that same mask's values. A dense 1-D uint8 tensor of tsv_mask_scan_bytes, 16-byte aligned,
+   * valid for one device and one build of the library. */
+  const DLTensor *scan;
+  /* For tsv_masked_select_grad: `out_grad` has the length of a padded selection. */
+  bool padded;
+} tsv_selection_options;
+
+/* The length of a scan of `mask`. The mask's values are not read. */
+TSV_API tsv_status tsv_mask_scan_bytes(const DLTensor *mask, int64_t *bytes);
+
+/* How many elements of `x` the mask selects. Only `x`'s shape matters. Waits for the device. */
+TSV_API tsv_status tsv_masked_count(const tsv_context *context, const DLTensor *x,
+                                    const DLTensor *mask, const tsv_selection_options *options,
+                                    int64_t *count);
+
+/* The selected elements in order. `out` is 1-D, and its length must equal the count. */
+TSV_API tsv_status tsv_masked_select(const tsv_context *context, const DLTensor *x,
+                                     const DLTensor *mask, const tsv_selection_options *options,
+                                     const DLTensor *out);
+
+/* As many selected elements as the 1-D `out` holds, followed by the scalar `fill_value` (optional:
+ * zero). The optional 0-D int64 `count`, on the same device, gets the true count. */
+TSV_API tsv_status tsv_masked_select_padded(const tsv_context *context, const DLTensor *x,
+                                            const DLTensor *mask, const DLTensor *fill_value,
+                                            const tsv_selection_options *options,
+                                            const DLTensor *out, const DLTensor *count);
+
+/* The 1-D `out_grad` put back in order, zero elsewhere, summed down to `x_grad`. Its length must
+ * equal the count, unless `padded`: then missing entries are zero and extra ones are ignored. */
+TSV_API tsv_status tsv_masked_select_grad(const tsv_context *context, const DLTensor *out_grad,
+                                          const DLTensor *mask,
+                                          const tsv_selection_options *options,
+                                          const DLTensor *x_grad);
+
+/* `x` (in place) with the masked places taken in order from `source`, which has any shape and at
+ * least that many elements. */
+TSV_API tsv_status tsv_masked_scatter(const tsv_context *context, const DLTensor *x,
+                                      const DLTensor *mask, const DLTensor *source,
+                                      const tsv_selection_options *options, const DLTensor *out);
+
+/* Both gradients are optional. Unused elements of the source get zero. */
+TSV_API tsv_status tsv_masked_scatter_grad(const tsv_context *context, const DLTensor *out_grad,
+                                           const DLTensor *mask,
+                                           const tsv_selection_options *options,
+                                           const DLTensor *x_grad, const DLTensor *source_grad);
+
+/* ---- Indices ---------------------------------------------------------------------------------
+ * `index` is 1-D, int32 or int64, or a plan from tsv_index_plan. `axis` is in [-rank, rank). */
+
+typedef enum tsv_negative {
+  TSV_NEGATIVE_WRAP = 0,  /* [-n, 0) counts from the end */
+  TSV_NEGATIVE_ERROR = 1, /* refused */
+  TSV_NEGATIVE_SKIP = 2   /* padding: it adds nothing and gathers zeros */
+} tsv_negative;
+
+typedef struct tsv_index_options {
+  size_t struct_size;
+  const DLTensor *alpha; /* for tsv_index_add and its gradient: a real scalar, by default 1 */
+  tsv_negative negative; /* a plan keeps the rule that it was made with */
+} tsv_index_options;
+
+/* The slices of `x` at `index`. */
+TSV_API tsv_status tsv_index_select(const tsv_context *context, const DLTensor *x,
+                                    const DLTensor *index, int axis,
+                                    const tsv_index_options *options, const DLTensor *out);
+
+/* tsv_index_add of `out_grad` into zeros. */
+TSV_API tsv_status tsv_index_select_grad(const tsv_context *context, const DLTensor *out_grad,
+                                         const DLTensor *index, int axis,
+                                         const tsv_index_options *options, const DLTensor *x_grad);
+
+/* `x` (in place) with alpha * source[i] added to slice index[i]; the same bits on every device. */
+TSV_API tsv_status tsv_index_add(const tsv_context *context, const DLTensor *x,
+                                 const DLTensor *index, const DLTensor *source, int axis,
+                                 const tsv_index_options *options, const DLTensor *out);
+
+/* The gradient of the source. That of `x` is `out_grad` itself. */
+TSV_API tsv_status tsv_index_add_grad(const tsv_context *context, const DLTensor *out_grad,
+                                      const DLTensor *index, int axis,
+                                      const tsv_index_options *options,
+                                      const DLTensor *source_grad);
+
+/* The length of a plan of `index` for an axis of `size`. The index's values are not read. */
+TSV_API tsv_status tsv_index_plan_bytes(const DLTensor *index, int64_t size, int64_t *bytes);
+
+/* Takes a snapshot of `index` and groups it by destination, for calls that reuse one index. `plan`
+ * is a dense 1-D uint8 tensor of tsv_index_plan_bytes, 16-byte aligned, valid for one device and
+ * one build of the library. */
+TSV_API tsv_status tsv_index_plan(const tsv_context *context, const DLTensor *index, int64_t size,
+                                  const tsv_index_options *options, const DLTensor *plan);
+
+/* ---- Softmax ---------------------------------------------------------------------------------
+ * For float16, bfloat16 and float32, all computed in float32, and for float64. */
+
+typedef struct tsv_softmax_options {
+  size_t struct_size;
+  const DLTensor *mask; /* broadcasts to the input; a true place is left out */
+} tsv_softmax_options;
+
+/* (x - max) - log(sum(exp(x - max))) along `axis` (in place). `out` has the type of `x`, or is
+ * float32 for a 16-bit `x`. */
+TSV_API tsv_status tsv_log_softmax(const tsv_context *context, const DLTensor *x, int axis,
+                                   const tsv_softmax_options *options, const DLTensor *out);
+
+/* y_grad - exp(y) * sum(y_grad), in place over either. `x_grad` has the type of `y`, or is 16-bit
+ * for a float32 `y`. */
+TSV_API tsv_status tsv_log_softmax_grad(const tsv_context *context, const DLTensor *y,
+                                        const DLTensor *y_grad, int axis,
+                                        const tsv_softmax_options *options, const DLTensor *x_grad);
+
+typedef struct tsv_log_prob_options {
+  size_t struct_size;
+  const DLTensor *mask; /* broadcasts to the logits; a true place is left out */
+  /* A positive finite scalar, or a tensor of the computing type that broadcasts to the rows. */
+  const DLTensor *temperature;
+  const int64_t *ignore_index; /* a row with this target is not read, and gives zeros */
+  /* For the gradient of one shard of a vocabulary: its first column. Any target is then legal. */
+  const int64_t *vocab_start;
+} tsv_log_prob_options;
+
+/* For each row of the last axis, the log-softmax of logits / temperature at `target` (int32 or
+ * int64, one a row). The outputs have the computing type and are optional, but `log_prob` comes
+ * with `target`. With z = (logits - max) / temperature, the last axis of `stats` gets max,
+ * sum(exp(z)) and sum(z * exp(z)); the third is NaN unless `entropy` is asked for. */
+TSV_API tsv_status tsv_target_log_prob(const tsv_context *context, const DLTensor *logits,
+                                       const DLTensor *target, const tsv_log_prob_options *options,
+                                       const DLTensor *log_prob, const DLTensor *entropy,
+                                       const DLTensor *stats);
+
+/* The gradient of `logits` (in place). `entropy_grad` is optional, and needs `stats` that were made
+ * with the entropy. `log_prob_grad` and `target` are optional together. */
+TSV_API tsv_status tsv_target_log_prob_grad(const tsv_context *context,
+                                            const DLTensor *log_prob_grad,
+                                            const DLTensor *entropy_grad, const DLTensor *logits,
+                                            const DLTensor *target, const DLTensor *stats,
+                                            const tsv_log_prob_options *options,
+                                            const DLTensor *logits_grad);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

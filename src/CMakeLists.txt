@@ -1,0 +1,18 @@
+file(GLOB sources CONFIGURE_DEPENDS core/*.c ops/*.c)
+add_library(tensieve_core OBJECT ${sources})
+target_include_directories(tensieve_core PRIVATE . ${PROJECT_SOURCE_DIR}/backends)
+target_compile_definitions(tensieve_core PRIVATE _GNU_SOURCE)
+target_link_libraries(tensieve_core PRIVATE tensieve_headers)
+
+foreach(kind SHARED STATIC)
+  string(TOLOWER tensieve_${kind} library)
+  add_library(${library} ${kind} $<TARGET_OBJECTS:tensieve_core> ${TENSIEVE_CPU_OBJECTS})
+  target_link_libraries(${library} PUBLIC tensieve_headers
+                        PRIVATE Threads::Threads ${CMAKE_DL_LIBS} m)
+  set_target_properties(${library} PROPERTIES OUTPUT_NAME tensieve)
+endforeach()
+set_target_properties(tensieve_shared PROPERTIES VERSION ${PROJECT_VERSION}
+                      SOVERSION ${PROJECT_VERSION_MAJOR})
+# The pool's threads outlive a dlclose.
+target_link_options(tensieve_shared PRIVATE LINKER:-z,nodelete LINKER:--no-undefined)
+add_library(tensieve::tensieve ALIAS tensieve_shared)

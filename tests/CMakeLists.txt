@@ -1,0 +1,6 @@
+# Each kind of test adds its own folder.
+foreach(folder reference check unit)
+  if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/${folder}/CMakeLists.txt)
+    add_subdirectory(${folder})
+  endif()
+endforeach()
