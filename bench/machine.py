@@ -1,0 +1,103 @@
+"""The device under test: its clock, its copy bandwidth, and the conditions that all share."""
+
+import ctypes
+import math
+import os
+import platform
+import re
+import statistics
+import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+
+import tensieve
+
+# From glibc's malloc.h.
+M_TRIM_THRESHOLD, M_MMAP_MAX, M_ARENA_MAX = -1, -4, -8
+
+MOST_SAMPLES = 9
+FEWEST_SAMPLES = 3
+
+
+@dataclass(frozen=True)
+class Machine:
+    device: str
+    threads: int
+    budget: float  # seconds of timed calls for one figure
+
+    def configure(self) -> None:
+        """Gives every contestant the same cores, and a heap that keeps what is freed."""
+        if self.device != "cpu":
+            return
+        os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[: self.threads])
+        torch.set_num_threads(self.threads)
+        tensieve.set_num_threads(self.threads)
+        for option, value in ((M_TRIM_THRESHOLD, -1), (M_MMAP_MAX, 0), (M_ARENA_MAX, 1)):
+            ctypes.CDLL(None).mallopt(option, value)
+
+    def hardware(self) -> str:
+        if self.device == "cuda":
+            return torch.cuda.get_device_name()
+        model = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
+        return model[1] if model else platform.machine()
+
+    def wait(self, _result: Any = None) -> None:
+        if self.device == "cuda":
+            torch.cuda.synchronize()
+
+    def seconds(self, call: Callable[[], Any], wait: Callable[[Any], Any] | None = None) -> float:
+        """The median wall time of a call, over batches that each end with a wait for the device."""
+        finish = wait or self.wait
+
+        def batch(calls: int) -> float:
+            start = time.perf_counter()
+            for _ in range(calls - 1):
+                call()
+            finish(call())
+            return (time.perf_counter() - start) / calls
+
+        self._let_pools_sleep()
+        deadline = time.perf_counter() + self.budget
+        span = self.budget / MOST_SAMPLES
+        samples: list[float] = []
+        calls = 1
+        while len(samples) < (MOST_SAMPLES if time.perf_counter() < deadline else FEWEST_SAMPLES):
+            samples.append(batch(calls))
+            if samples[-1] * calls < span / 2:  # too short to hide the clock and the last wait
+                calls, samples = math.ceil(span / samples[-1]), []
+        return statistics.median(samples)
+
+    def _let_pools_sleep(self) -> None:
+        """The last contestant's threads may still spin, on cores that the next one needs."""
+        self.wait()
+        pause = min(0.01, self.budget)
+        for _ in range(50 if self.device == "cpu" else 0):
+            used = time.process_time()
+            time.sleep(pause)
+            if time.process_time() - used < pause / 4:
+                return
+
+    def copy_bandwidths(self, size: int) -> dict[str, float]:
+        """Bytes read plus bytes written in a second, by each plain copy of `size` bytes."""
+        source = torch.empty(size // 8, dtype=torch.int64, device=self.device).random_()
+        out = torch.zeros_like(source)
+        with ThreadPoolExecutor(self.threads) as pool:
+            copies: dict[str, Callable[[], Any]] = {
+                "PyTorch's copy_": lambda: out.copy_(source),
+                "an elementwise kernel": lambda: torch.bitwise_not(source, out=out),
+                "tensieve.copy": lambda: tensieve.copy(source, out=out),
+            }
+            if self.device == "cpu":
+                shares = out.chunk(self.threads), source.chunk(self.threads)
+                copies["memcpy on each thread"] = lambda: list(pool.map(_memcpy, *shares))
+            return {name: 2 * source.nbytes / self.seconds(copy) for name, copy in copies.items()}
+
+
+def _memcpy(out: Tensor, source: Tensor) -> None:
+    ctypes.memmove(out.data_ptr(), source.data_ptr(), source.nbytes)

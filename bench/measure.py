@@ -1,0 +1,131 @@
+"""Checks and times the rows of some workloads."""
+
+import sys
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import tensieve
+
+from .contestant import Contestant, Tensieve
+from .inputs import Inputs
+from .machine import Machine
+from .operations import OPERATIONS
+from .reference import Bounds, all_hold
+from .workloads import Workload, row_name
+
+OURS = "tensieve"
+# Peers promise less, and some round at each step: only a miss beyond this share is remarked on.
+PEER_MISS = 0.02
+
+
+class WrongResultError(Exception):
+    pass
+
+
+@dataclass
+class Row:
+    name: str
+    headline: bool = False
+    floor_bytes: float = 0
+    seconds: dict[str, float] = field(default_factory=dict)
+    seconds_by_form: dict[str, list[float]] = field(default_factory=dict)
+    remarks: dict[str, str] = field(default_factory=dict)
+    failure: str = ""
+
+    def fastest_peer(self) -> str | None:
+        peers = (name for name in self.seconds if name != OURS)
+        return min(peers, key=self.seconds.__getitem__, default=None)
+
+    def speed_up(self, peer: str) -> float:
+        return self.seconds[peer] / self.seconds[OURS]
+
+    def share(self, bandwidth: float, contestant: str = OURS) -> float:
+        return self.floor_bytes / bandwidth / self.seconds[contestant]
+
+
+def progress(line: str) -> None:
+    print(line, file=sys.stderr, flush=True)
+
+
+def checked_call(
+    op: str, inputs: Inputs, machine: Machine, expected: Sequence[Bounds]
+) -> Callable[[], Any]:
+    """Tensieve's call, once its result has proved right."""
+    ours = Tensieve(machine)
+    call = ours.bind(OPERATIONS[op].call, inputs)
+    results = ours.outputs(call())
+    tensieve.synchronize(machine.device)
+    if not all_hold(expected, results):
+        raise WrongResultError("the result differs from the reference")
+    return call
+
+
+def _time_peer(
+    row: Row, name: str, peer: Contestant, op: str, inputs: Inputs, expected: Sequence[Bounds]
+) -> None:
+    for form in peer.forms.get(op, ()):
+        try:
+            with peer.settings():
+                call = peer.bind(form, inputs)
+                miss = _relative_miss(expected, peer.outputs(call()))
+                seconds = peer.machine.seconds(call, peer.wait)
+        except Exception as error:  # each library has its own way to say that it lacks a kernel
+            row.remarks[name] = f"skipped: {_first_line(error)}"
+            continue
+        row.seconds_by_form.setdefault(name, []).append(seconds)
+        row.seconds[name] = min(row.seconds_by_form[name])
+        if seconds == row.seconds[name] and not miss <= PEER_MISS:
+            row.remarks[name] = f"its result is off by {miss:.0%}"
+
+
+def _relative_miss(expected: Sequence[Bounds], results: Sequence[Any]) -> float:
+    pairs = zip(expected, results, strict=True)
+    return sum(bounds.relative_miss(result) for bounds, result in pairs if not bounds.hold(result))
+
+
+def _first_line(error: Exception) -> str:
+    message = str(error).strip().partition("\n")[0]
+    return f"{type(error).__name__}: {message:.160}"
+
+
+def measure_row(op: str, inputs: Inputs, machine: Machine, peers: Mapping[str, Contestant]) -> Row:
+    operation, workload = OPERATIONS[op], inputs.workload
+    row = Row(row_name(op, workload), workload.headline, inputs.apply(operation.floor_bytes))
+    expected = inputs.apply(operation.expected)
+    try:
+        row.seconds[OURS] = machine.seconds(checked_call(op, inputs, machine, expected))
+    except (WrongResultError, NotImplementedError) as error:
+        row.failure = _first_line(error)
+        return row
+    for name, peer in peers.items():
+        _time_peer(row, name, peer, op, inputs, expected)
+    return row
+
+
+def each_row(workloads: Sequence[Workload], device: str) -> Iterator[tuple[str, str, Inputs]]:
+    """The position, operation and inputs of each row. A workload's rows share its tensors."""
+    total, done = sum(len(workload.ops) for workload in workloads), 0
+    for workload in workloads:
+        inputs = Inputs(workload, device)
+        for op in workload.ops:
+            done += 1
+            yield f"[{done:{len(str(total))}}/{total}]", op, inputs
+
+
+def measure_rows(
+    workloads: Sequence[Workload],
+    machine: Machine,
+    peers: Mapping[str, Contestant],
+    bandwidth: float,
+) -> list[Row]:
+    rows = []
+    for position, op, inputs in each_row(workloads, machine.device):
+        row = measure_row(op, inputs, machine, peers)
+        times = "  ".join(f"{name} {1e3 * time:.4g} ms" for name, time in row.seconds.items())
+        outcome = (
+            f"FAILED: {row.failure}" if row.failure else f"{row.share(bandwidth):4.0%}  {times}"
+        )
+        progress(f"{position} {row.name:<44} {outcome}")
+        rows.append(row)
+    return rows
