@@ -1,0 +1,15 @@
+file(GLOB sources CONFIGURE_DEPENDS *.c cases/*.c)
+add_executable(tensieve-check ${sources})
+target_compile_definitions(tensieve-check PRIVATE _GNU_SOURCE)
+target_link_libraries(tensieve-check PRIVATE tensieve::tensieve tensieve_reference)
+
+set(TENSIEVE_CHECK_OPTIONS "" CACHE STRING "More options for tensieve-check, such as --quick")
+set(command tensieve-check --complete ${TENSIEVE_CHECK_OPTIONS})
+
+foreach(isa portable avx2 avx512 neon)
+  add_test(NAME check-${isa} COMMAND ${command} --model ${isa})
+  set_tests_properties(check-${isa} PROPERTIES ENVIRONMENT TENSIEVE_ISA=${isa} SKIP_RETURN_CODE 77)
+endforeach()
+
+add_test(NAME check-cuda COMMAND ${command} --device cuda)
+set_tests_properties(check-cuda PROPERTIES LABELS gpu SKIP_RETURN_CODE 77)

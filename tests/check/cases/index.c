@@ -1,0 +1,291 @@
+/* index_select, index_add, their gradients and index plans. */
+#include "check/case.h"
+
+/* ---- Operands -------------------------------------------------------------------------------- */
+
+typedef enum pattern { UNIFORM, SORTED, NEARLY_SORTED, SKEWED, ONE_HOT, DISTINCT } pattern;
+static const char *const pattern_names[] = {"uniform", "sorted",  "nearly sorted",
+                                            "skewed",  "one hot", "distinct"};
+
+/* The `i`th of `count` indices. `key` is the same for all of them. */
+static int64_t draw_slice(pattern kind, int64_t i, int64_t count, int64_t size, int64_t key) {
+  const int64_t prime = 15485863; /* above any size */
+  double progress = ((double)i + uniform()) / (double)count;
+  switch (kind) {
+  case UNIFORM: return below(size);
+  case SORTED:
+  case NEARLY_SORTED: return (int64_t)((key % 2 ? progress : progress * progress) * (double)size);
+  case SKEWED: return ((int64_t)pow((double)size + 1, uniform()) * prime + key) % size;
+  case ONE_HOT: return one_in(10) ? below(size) : key;
+  default: return (i * prime + key) % size;
+  }
+}
+
+static void set_indices(const tensor *index, int64_t size, tsv_negative negative) {
+  pattern kind = PICK(pattern, UNIFORM, UNIFORM, UNIFORM, SORTED, SORTED, NEARLY_SORTED, SKEWED,
+                      SKEWED, ONE_HOT, DISTINCT);
+  bool negatives = negative != TSV_NEGATIVE_ERROR && one_in(2);
+  note("%s indices%s", pattern_names[kind], negatives ? ", some negative" : "");
+  int64_t count = count_of(index), key = below(size);
+  ref_cursor element = walk(index);
+  for (int64_t i = 0; i < count; i++) {
+    int64_t slice = size > 0 ? draw_slice(kind, i, count, size, key) : -1;
+    if (negatives && one_in(5))
+      slice = negative == TSV_NEGATIVE_WRAP ? slice - size : PICK(int64_t, -1, -100, INT32_MIN);
+    ref_store_integer(ref_next(&element), index->initial.dtype, slice);
+  }
+  if (kind == NEARLY_SORTED && count > 0 && size > 0)
+    ref_store_integer(element_at(index, PICK(int64_t, count - 1, below(count))),
+                      index->initial.dtype, 0);
+}
+
+/* Includes values that pass for good ones once cut to 32 bits. */
+static void plant_bad_index(const tensor *index, int64_t size, tsv_negative negative) {
+  bool wide = index->initial.dtype == TSV_INT64;
+  int64_t bad =
+      PICK(int64_t, size, size, wide ? 1LL << 32 : size + 7, wide ? INT64_MAX : INT32_MAX);
+  if (negative != TSV_NEGATIVE_SKIP && one_in(2))
+    bad = PICK(int64_t, negative == TSV_NEGATIVE_WRAP ? -size - 1 : -1,
+               wide ? -(1LL << 32) : -size - 9, wide ? INT64_MIN : INT32_MIN);
+  int64_t count = count_of(index);
+  for (int64_t left = between(1, 2); left > 0; left--)
+    ref_store_integer(element_at(index, PICK(int64_t, 0, count - 1, below(count))),
+                      index->initial.dtype, bad);
+  expect_fault(TSV_ERROR_INDEX, bad);
+}
+
+typedef struct indexing {
+  tensor *index, *plan;
+  int axis; /* as passed */
+  int64_t size;
+  ref_shape table; /* the shape of the indexed tensor */
+  tsv_index_options options;
+  ref_indexing reference;
+} indexing;
+
+static indexing draw_indexing(const problem *p) {
+  int64_t count = p->shape.extents[p->axis];
+  tsv_negative negative = PICK(tsv_negative, TSV_NEGATIVE_WRAP, TSV_NEGATIVE_WRAP,
+                               TSV_NEGATIVE_ERROR, TSV_NEGATIVE_SKIP);
+  if (p->size == 0 && count > 0) negative = TSV_NEGATIVE_SKIP;
+  tensor *index = input("index", PICK(tsv_dtype, TSV_INT32, TSV_INT64), SHAPE(count));
+  set_indices(index, p->size, negative);
+  if (p->faulty && count > 0) plant_bad_index(index, p->size, negative);
+
+  indexing ix = {.index = index,
+                 .axis = either_sign(p->axis, p->shape.rank),
+                 .size = p->size,
+                 .table = p->shape,
+                 .options = {.struct_size = sizeof ix.options, .negative = negative},
+                 .reference = {initial(index), p->axis, negative, 1}};
+  ix.table.extents[p->axis] = p->size;
+  note("axis = %d, negative = %s", ix.axis, LIST(char *const, "wrap", "error", "skip")[negative]);
+  return ix;
+}
+
+static void maybe_add_alpha(indexing *ix, tsv_dtype dtype) {
+  if (one_in(2)) return;
+  bool is_signed = dtype >= TSV_INT8 && dtype <= TSV_INT64;
+  double alpha = ref_is_float(dtype) ? PICK(double, 1, -1, 0, 0.1, -1.7, 3 * uniform())
+                 : dtype == TSV_BOOL ? PICK(double, 0, 1, 1)
+                                     : PICK(double, 0, 1, 3, 127, is_signed ? -5 : 2);
+  bool whole = alpha == floor(alpha);
+  ix->options.alpha = live(number("alpha", whole && one_in(2) ? TSV_INT64 : TSV_FLOAT64, alpha));
+  ix->reference.alpha = alpha;
+}
+
+/* After the output, so that it does not lie across the plan. */
+static void maybe_add_plan(indexing *ix) {
+  if (!one_in(4)) return;
+  int64_t bytes = 0;
+  submit(tsv_index_plan_bytes(live(ix->index), ix->size, &bytes));
+  ix->plan = tensor_as("plan", TSV_UINT8, SHAPE(bytes), one_in(2) ? BARELY_16 : DENSE);
+  ix->plan->role = OPAQUE;
+}
+
+/* Begins the next run by making the plan, if there is one. */
+static bool next_planned_run(const indexing *ix) {
+  tsv_index_options options = {.struct_size = sizeof options, .negative = ix->reference.negative};
+  while (next_run())
+    if (!ix->plan ||
+        submit(tsv_index_plan(context(), live(ix->index), ix->size, &options, live(ix->plan))))
+      return true;
+  return false;
+}
+
+static const DLTensor *index_of(const indexing *ix) {
+  return live(ix->plan ? ix->plan : ix->index);
+}
+
+/* A plan's own rule for negative indices must hold, whatever the call's is. */
+static const tsv_index_options *options_of(indexing *ix) {
+  if (ix->plan) ix->options.negative = (ix->reference.negative + 1) % 3;
+  return ix->options.alpha || ix->options.negative ? &ix->options : NULL;
+}
+
+/* ---- Operations ------------------------------------------------------------------------------ */
+
+static void check_index_select(const problem *p) {
+  indexing ix = draw_indexing(p);
+  tensor *x = input("x", p->dtype, ix.table), *out = output("out", p->dtype, p->shape);
+  maybe_add_plan(&ix);
+  ref_index_select(initial(x), &ix.reference, expected(out));
+  while (next_planned_run(&ix))
+    submit(
+        tsv_index_select(context(), live(x), index_of(&ix), ix.axis, options_of(&ix), live(out)));
+}
+
+static void check_index_select_grad(const problem *p) {
+  indexing ix = draw_indexing(p);
+  tensor *out_grad = terms("out_grad", p->dtype, p->shape);
+  tensor *x_grad = output("x_grad", p->dtype, ix.table);
+  maybe_add_plan(&ix);
+  ref_index_add(NULL, &ix.reference, initial(out_grad), expected(x_grad));
+  while (next_planned_run(&ix))
+    submit(tsv_index_select_grad(context(), live(out_grad), index_of(&ix), ix.axis, options_of(&ix),
+                                 live(x_grad)));
+}
+
+static void check_index_add(const problem *p) {
+  indexing ix = draw_indexing(p);
+  maybe_add_alpha(&ix, p->dtype);
+  tensor *x = terms("x", p->dtype, ix.table), *source = terms("source", p->dtype, p->shape);
+  tensor *out = output_or(x, "out", p->dtype, ix.table);
+  maybe_add_plan(&ix);
+  ref_index_add(initial(x), &ix.reference, initial(source), expected(out));
+  while (next_planned_run(&ix))
+    submit(tsv_index_add(context(), live(x), index_of(&ix), live(source), ix.axis, options_of(&ix),
+                         live(out)));
+}
+
+static void check_index_add_grad(const problem *p) {
+  indexing ix = draw_indexing(p);
+  maybe_add_alpha(&ix, p->dtype);
+  tensor *out_grad = terms("out_grad", p->dtype, ix.table);
+  tensor *source_grad = output("source_grad", p->dtype, p->shape);
+  maybe_add_plan(&ix);
+  ref_index_add_grad(initial(out_grad), &ix.reference, expected(source_grad));
+  while (next_planned_run(&ix))
+    submit(tsv_index_add_grad(context(), live(out_grad), index_of(&ix), ix.axis, options_of(&ix),
+                              live(source_grad)));
+}
+
+/* ---- Regimes --------------------------------------------------------------------------------- */
+
+static void set_problem(problem *p, ref_shape shape, int axis, int64_t size) {
+  p->shape = shape;
+  p->axis = axis;
+  p->size = size;
+}
+
+/* From a few slices with many duplicates to more slices than indices. */
+static int64_t size_for(int64_t count) { return edge_length(count / 300 + 1, 2 * count + 1); }
+
+static void small(problem *p) {
+  ref_shape shape = any_shape(2000);
+  if (shape.rank == 0) shape = SHAPE(1);
+  int axis = (int)below(shape.rank);
+  if (shape.extents[axis] > 0 && one_in(2)) shape.extents[axis] += below(6);
+  set_problem(p, shape, axis, one_in(20) ? 0 : size_for(shape.extents[axis] + 2));
+}
+
+static void widths(problem *p) {
+  set_problem(p, SHAPE(between(1, 12), swept_length(p->round)), 0, between(1, 8));
+}
+
+static void counts(problem *p) {
+  int64_t count = swept_length(p->round), other = PICK(int64_t, 1, 1, 2, 3, 4, 8, 17);
+  int axis = one_in(3);
+  set_problem(p, axis ? SHAPE(other, count) : SHAPE(count, other), axis, size_for(count));
+}
+
+/* One slice, or a few, whose lists end around the edges of a run and of a run of runs. */
+static void duplicates(problem *p) {
+  static const int64_t lists[] = {255,   256,   257,   511,   513,   2000,
+                                  65535, 65536, 65537, 65793, 200000};
+  int64_t count = lists[p->round % LENGTH(lists)], size = p->round < LENGTH(lists) ? 1 : 3;
+  int64_t other = count > 2000 ? PICK(int64_t, 1, 1, 2, 4) : edge_length(1, 200);
+  int axis = one_in(4);
+  set_problem(p, axis ? SHAPE(other, size * count) : SHAPE(size * count, other), axis, size);
+}
+
+static void wide_duplicates(problem *p) { set_problem(p, SHAPE(80000, between(16, 36)), 0, 1); }
+
+static void rows(problem *p) {
+  int64_t width = graded_length(p, 2, 20000), count = groups_in(edge_length(30000, 800000), width);
+  set_problem(p, SHAPE(count, width), 0, size_for(count));
+}
+
+static void histogram(problem *p) {
+  set_problem(p, SHAPE(edge_length(5000, 1000000)), 0, graded_length(p, 2, 1500000));
+}
+
+static void last_axis(problem *p) {
+  int64_t count = graded_length(p, 4, 100000);
+  set_problem(p, SHAPE(1 + groups_in(edge_length(20000, 500000), count), count), 1,
+              size_for(count));
+}
+
+static void middle_axis(problem *p) {
+  ref_shape shape = shape_of_rank(3, graded_length(p, 10000, 500000));
+  set_problem(p, shape, 1, size_for(shape.extents[1]));
+}
+
+static void few_of_many(problem *p) {
+  int64_t width = graded_length(p, 1, 1000);
+  set_problem(p, SHAPE(edge_length(1, 600), width), 0, groups_in(500000, width));
+}
+
+static void streamed(problem *p) {
+  int64_t width = edge_length(64, 4096), count = groups_in(streamed_elements(p->dtype), width);
+  set_problem(p, SHAPE(count, width), 0, count);
+}
+
+static void bad_index(problem *p) {
+  static void (*const others[])(problem *) = {small, small, rows, small, histogram, last_axis};
+  others[p->round % LENGTH(others)](p);
+  p->faulty = true;
+}
+
+static const regime gathers[] = {{"small", small, 50, LIGHT},
+                                 {"widths", widths, STEPS_TO_4096, LIGHT},
+                                 {"counts", counts, STEPS_TO_4096, LIGHT},
+                                 {"bad-index", bad_index, 9, LIGHT},
+                                 {"rows", rows, 8, HEAVY},
+                                 {"histogram", histogram, 3, HEAVY},
+                                 {"last-axis", last_axis, 6, HEAVY},
+                                 {"middle-axis", middle_axis, 3, HEAVY},
+                                 {"streamed", streamed, 1, HEAVY},
+                                 {0}};
+
+static const regime adds[] = {{"small", small, 60, LIGHT},
+                              {"widths", widths, STEPS_TO_4096, LIGHT},
+                              {"counts", counts, STEPS_TO_4096, LIGHT},
+                              {"bad-index", bad_index, 9, LIGHT},
+                              {"duplicates", duplicates, 20, LIGHT},
+                              {"wide-duplicates", wide_duplicates, 1, HEAVY},
+                              {"rows", rows, 12, HEAVY},
+                              {"histogram", histogram, 8, HEAVY},
+                              {"last-axis", last_axis, 8, HEAVY},
+                              {"middle-axis", middle_axis, 4, HEAVY},
+                              {"few-of-many", few_of_many, 3, HEAVY},
+                              {0}};
+
+static const regime gradients[] = {{"small", small, 40, LIGHT},
+                                   {"bad-index", bad_index, 4, LIGHT},
+                                   {"duplicates", duplicates, 5, LIGHT},
+                                   {"rows", rows, 5, HEAVY},
+                                   {"histogram", histogram, 2, HEAVY},
+                                   {"last-axis", last_axis, 2, HEAVY},
+                                   {"few-of-many", few_of_many, 2, HEAVY},
+                                   {0}};
+
+static const regime streamed_adds[] = {{"streamed", streamed, 2, HEAVY}, {0}};
+
+const suite index_suites[] = {
+    {"index_select", check_index_select, moved_types, gathers},
+    {"index_select_grad", check_index_select_grad, added_types, gradients},
+    {"index_add", check_index_add, added_types, adds},
+    {"index_add", check_index_add, only_float32, streamed_adds},
+    {"index_add_grad", check_index_add_grad, added_types, gradients},
+    {0}};

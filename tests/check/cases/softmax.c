@@ -1,0 +1,399 @@
+/* log_softmax, target_log_prob and their gradients. */
+#include "check/case.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+/* ---- A row alone -----------------------------------------------------------------------------
+ * Where the axis has unit stride, each call is made again for one of its rows, copied to another
+ * alignment, and must give that row the same bits. */
+
+typedef struct lone_row {
+  bool wanted;
+  ref_shape rows; /* the shape without the axis */
+  int axis;
+  int64_t number;
+  const tensor *batch[3], *alone[3]; /* the outputs */
+  int outputs;
+} lone_row;
+
+/* The row's part of a tensor that broadcasts to `shape`, in which the axis is `axis` or absent. */
+static ref_tensor row_part(const lone_row *row, const ref_tensor *t, const ref_shape *shape) {
+  ref_tensor part = ref_broadcast(t, shape);
+  if (shape->rank > row->rows.rank) part = ref_axis_last(&part, row->axis);
+  int64_t number = row->number;
+  for (int axis = row->rows.rank - 1; axis >= 0; axis--) {
+    part = ref_slice(&part, axis, number % row->rows.extents[axis]);
+    number /= row->rows.extents[axis];
+  }
+  return part;
+}
+
+/* `along` lists the operands that run along the axis. */
+static lone_row choose_row(const problem *p, const tensor *const along[4]) {
+  lone_row row = {.rows = ref_without_axis(p->shape, p->axis), .axis = p->axis};
+  row.wanted = p->shape.rank > 1 && ref_count(&p->shape) > 0 && !p->faulty;
+  for (int i = 0; i < 4 && row.wanted; i++) {
+    if (!along[i]) continue;
+    ref_tensor view = ref_broadcast(initial(along[i]), &p->shape);
+    row.wanted = view.steps[p->axis] == ref_width(view.dtype);
+  }
+  row.number = below(ref_count(&row.rows));
+  return row;
+}
+
+static const DLTensor *lone_input(const lone_row *row, const tensor *t, const ref_shape *shape) {
+  if (!row->wanted || !t || t->is_scalar) return live(t);
+  ref_tensor part = row_part(row, initial(t), shape);
+  tensor *copy = tensor_as("(row alone)", part.dtype, part.shape, one_in(3) ? DENSE : SHIFTED);
+  ref_copy(&part, &(ref_result){.exact = copy->initial});
+  return live(copy);
+}
+
+static const DLTensor *lone_output(lone_row *row, const tensor *t) {
+  if (!row->wanted || !t) return NULL;
+  ref_shape shape = row_part(row, initial(t), &t->initial.shape).shape;
+  tensor *alone = tensor_as("(row alone)", t->initial.dtype, shape, one_in(3) ? DENSE : SHIFTED);
+  alone->role = OBSERVED;
+  row->batch[row->outputs] = t;
+  row->alone[row->outputs++] = alone;
+  return live(alone);
+}
+
+static void compare_lone_row(const lone_row *row) {
+  for (int i = 0; i < row->outputs; i++) {
+    const ref_tensor *whole = &row->batch[i]->expected.exact;
+    ref_tensor part = row_part(row, whole, &whole->shape);
+    ref_cursor batch = ref_walk(&part, &part.shape);
+    ref_cursor alone = ref_walk(&row->alone[i]->expected.exact, &part.shape);
+    for (int64_t j = 0; j < ref_row_length(&part.shape); j++) {
+      const char *a = ref_next(&batch), *b = ref_next(&alone);
+      if (memcmp(a, b, (size_t)ref_width(part.dtype)) != 0)
+        fail("%s has %s at place %" PRId64 " of row %s, but %s for that row alone",
+             row->batch[i]->name, format_element(a, part.dtype, 0), j,
+             format_place(&row->rows, row->number), format_element(b, part.dtype, 1));
+    }
+  }
+}
+
+/* ---- log_softmax ----------------------------------------------------------------------------- */
+
+static tensor *maybe_mask(const problem *p, const tensor *x) {
+  if (!one_in(3)) return NULL;
+  tensor *mask = random_mask(one_in(3) ? narrower(p->shape) : p->shape);
+  if (one_in(2)) spoil_masked(x, mask);
+  return mask;
+}
+
+static tsv_softmax_options with_mask(const DLTensor *mask) {
+  return (tsv_softmax_options){.struct_size = sizeof(tsv_softmax_options), .mask = mask};
+}
+
+static int draw_axis(const problem *p) {
+  int axis = either_sign(p->axis, p->shape.rank);
+  note("axis = %d", axis);
+  return axis;
+}
+
+static void check_log_softmax(const problem *p) {
+  int axis = draw_axis(p);
+  tensor *x = softmax_rows("x", p->dtype, p->shape, p->axis, false), *mask = maybe_mask(p, x);
+  tensor *out = output_or(x, "out", one_in(3) ? ref_computing_type(p->dtype) : p->dtype, p->shape);
+  tsv_softmax_options options = with_mask(live(mask));
+
+  lone_row row = choose_row(p, (const tensor *[]){x, mask, out, NULL});
+  const DLTensor *lone_x = lone_input(&row, x, &p->shape), *lone_out = lone_output(&row, out);
+  tsv_softmax_options lone_options = with_mask(lone_input(&row, mask, &p->shape));
+
+  ref_log_softmax(initial(x), initial(mask), p->axis, expected(out));
+  while (next_run()) {
+    submit(tsv_log_softmax(context(), live(x), axis, mask ? &options : NULL, live(out)));
+    if (row.wanted) submit(tsv_log_softmax(context(), lone_x, 0, &lone_options, lone_out));
+  }
+  compare_lone_row(&row);
+}
+
+static void check_log_softmax_grad(const problem *p) {
+  int axis = draw_axis(p);
+  tsv_dtype dtype = one_in(3) ? ref_computing_type(p->dtype) : p->dtype;
+  tensor *y = softmax_rows("y", dtype, p->shape, p->axis, true), *mask = maybe_mask(p, y);
+  tensor *y_grad = input("y_grad", dtype, p->shape);
+  set_finite(y_grad, PICK(double, 4, 0.01));
+  if (mask && one_in(2)) spoil_masked(y_grad, mask);
+  tensor *x_grad = output_or(one_in(2) ? y : y_grad, "x_grad", p->dtype, p->shape);
+  tsv_softmax_options options = with_mask(live(mask));
+
+  lone_row row = choose_row(p, (const tensor *[]){y, y_grad, mask, x_grad});
+  const DLTensor *lone_y = lone_input(&row, y, &p->shape);
+  const DLTensor *lone_y_grad = lone_input(&row, y_grad, &p->shape);
+  const DLTensor *lone_x_grad = lone_output(&row, x_grad);
+  tsv_softmax_options lone_options = with_mask(lone_input(&row, mask, &p->shape));
+
+  ref_log_softmax_grad(initial(y), initial(y_grad), initial(mask), p->axis, expected(x_grad));
+  while (next_run()) {
+    submit(tsv_log_softmax_grad(context(), live(y), live(y_grad), axis, mask ? &options : NULL,
+                                live(x_grad)));
+    if (row.wanted)
+      submit(tsv_log_softmax_grad(context(), lone_y, lone_y_grad, 0, &lone_options, lone_x_grad));
+  }
+  compare_lone_row(&row);
+}
+
+/* ---- target_log_prob ------------------------------------------------------------------------- */
+
+typedef struct scoring {
+  tensor *logits, *mask, *target, *temperature;
+  ref_shape rows, stats_shape;
+  tsv_dtype computing;
+  bool ignores, sharded;
+  int64_t ignore_index, vocab_start;
+} scoring;
+
+static tensor *draw_temperature(const scoring *s) {
+  if (one_in(2)) return NULL;
+  if (one_in(2)) return number("temperature", TSV_FLOAT64, PICK(double, 0.05, 0.7, 1, 1.3, 20));
+  tensor *temperature = input("temperature", s->computing, one_in(3) ? narrower(s->rows) : s->rows);
+  ref_cursor element = walk(temperature);
+  for (int64_t left = count_of(temperature); left > 0; left--)
+    ref_store(ref_next(&element), s->computing, 0.25 + 2 * uniform());
+  return temperature;
+}
+
+static void draw_targets(scoring *s, int64_t length, bool faulty) {
+  s->target = input("target", PICK(tsv_dtype, TSV_INT32, TSV_INT64), s->rows);
+  tsv_dtype dtype = s->target->initial.dtype;
+  s->ignores = one_in(3) || length == 0;
+  s->ignore_index = PICK(int64_t, -100, -100, 0);
+  if (s->ignores) note("ignore_index = %" PRId64, s->ignore_index);
+  ref_cursor element = walk(s->target);
+  for (int64_t left = count_of(s->target); left > 0; left--) {
+    int64_t target = s->vocab_start + PICK(int64_t, 0, length - 1, below(length), below(length));
+    if (s->sharded && one_in(2))
+      target = s->vocab_start + PICK(int64_t, -1, length, -s->vocab_start, length + 1000);
+    if (s->ignores && (length == 0 || one_in(4))) target = s->ignore_index;
+    ref_store_integer(ref_next(&element), dtype, target);
+  }
+  if (!faulty || count_of(s->target) == 0) return;
+  int64_t bad =
+      PICK(int64_t, length + (length == 0), -1, dtype == TSV_INT64 ? 1LL << 32 : INT32_MIN);
+  ref_store_integer(element_at(s->target, below(count_of(s->target))), dtype, bad);
+  expect_fault(TSV_ERROR_INDEX, bad);
+}
+
+static scoring draw_scoring(const problem *p, bool sharded) {
+  scoring s = {.rows = ref_without_axis(p->shape, p->axis),
+               .computing = ref_computing_type(p->dtype),
+               .sharded = sharded,
+               .vocab_start = sharded ? PICK(int64_t, 0, 1, 50000) : 0};
+  if (sharded) note("vocab_start = %" PRId64, s.vocab_start);
+  s.stats_shape = s.rows;
+  s.stats_shape.extents[s.stats_shape.rank++] = 3;
+  s.logits = softmax_rows("logits", p->dtype, p->shape, p->axis, false);
+  s.mask = maybe_mask(p, s.logits);
+  s.temperature = draw_temperature(&s);
+  if (p->faulty || !one_in(8)) draw_targets(&s, ref_row_length(&p->shape), p->faulty);
+  return s;
+}
+
+static ref_scoring reference_of(const scoring *s) {
+  return (ref_scoring){initial(s->logits),
+                       initial(s->target),
+                       initial(s->mask),
+                       initial(s->temperature),
+                       s->ignores ? &s->ignore_index : NULL,
+                       s->sharded ? &s->vocab_start : NULL};
+}
+
+/* What the library gets of a scoring. */
+typedef struct scoring_call {
+  const DLTensor *logits, *target;
+  tsv_log_prob_options options;
+} scoring_call;
+
+/* For the lone row if it is wanted, and otherwise for the whole batch. */
+static scoring_call call_of(const scoring *s, const lone_row *row) {
+  const ref_shape *shape = &s->logits->initial.shape;
+  ref_scoring reference = reference_of(s);
+  scoring_call call = {.options = {.struct_size = sizeof call.options,
+                                   .ignore_index = reference.ignore_index,
+                                   .vocab_start = reference.vocab_start}};
+  call.logits = lone_input(row, s->logits, shape);
+  call.target = lone_input(row, s->target, &s->rows);
+  call.options.mask = lone_input(row, s->mask, shape);
+  call.options.temperature = lone_input(row, s->temperature, &s->rows);
+  return call;
+}
+
+static void check_target_log_prob(const problem *p) {
+  scoring s = draw_scoring(p, false);
+  tensor *log_prob = s.target ? output("log_prob", s.computing, s.rows) : NULL;
+  tensor *entropy = one_in(2) ? output("entropy", s.computing, s.rows) : NULL;
+  tensor *stats = one_in(5) ? NULL : output("stats", s.computing, s.stats_shape);
+
+  lone_row row = choose_row(p, (const tensor *[]){s.logits, s.mask, NULL, NULL});
+  scoring_call batch = call_of(&s, &(lone_row){0}), lone = call_of(&s, &row);
+  const DLTensor *lone_log_prob = lone_output(&row, log_prob);
+  const DLTensor *lone_entropy = lone_output(&row, entropy), *lone_stats = lone_output(&row, stats);
+
+  ref_scoring reference = reference_of(&s);
+  ref_target_log_prob(&reference, expected(log_prob), expected(entropy), expected(stats));
+  while (next_run()) {
+    submit(tsv_target_log_prob(context(), batch.logits, batch.target, &batch.options,
+                               live(log_prob), live(entropy), live(stats)));
+    if (row.wanted)
+      submit(tsv_target_log_prob(context(), lone.logits, lone.target, &lone.options, lone_log_prob,
+                                 lone_entropy, lone_stats));
+  }
+  compare_lone_row(&row);
+}
+
+/* Merges a row's stats with those of another shard, which holds a slightly higher maximum. */
+static void merge_other_shard(double stats[3], double temperature) {
+  double max = (isfinite(stats[0]) ? stats[0] : 0) + PICK(double, 0, 0.5, 3);
+  double shift = isfinite(stats[0]) ? (stats[0] - max) / temperature : 0;
+  stats[2] = exp(shift) * (stats[2] + shift * stats[1]) - uniform();
+  stats[1] = exp(shift) * stats[1] + 1 + uniform();
+  stats[0] = max;
+}
+
+/* The stats that the forward pass would have saved. */
+static tensor *saved_stats(const scoring *s, bool with_entropy) {
+  tensor *stats = tensor_as("stats", s->computing, s->stats_shape, output_layout());
+  ref_scoring reference = reference_of(s);
+  ref_result saved = {.exact = stats->initial}, entropy = {.exact = stats->initial};
+  ref_target_log_prob(&reference, NULL, with_entropy ? &entropy : NULL, &saved);
+  ref_cursor element = walk(stats), temperature = ref_walk(reference.temperature, &s->rows);
+  for (const ref_range *row = saved.ranges; row < saved.ranges + count_of(stats); row += 3) {
+    double values[3];
+    for (int i = 0; i < 3; i++)
+      values[i] = row[i].low == row[i].high ? row[i].low : (row[i].low + row[i].high) / 2;
+    if (s->sharded) merge_other_shard(values, s->temperature ? ref_next_float(&temperature) : 1);
+    for (int i = 0; i < 3; i++)
+      ref_store(ref_next(&element), s->computing, values[i]);
+  }
+  free(saved.ranges);
+  free(entropy.ranges);
+  return stats;
+}
+
+static tensor *row_gradient(const scoring *s, const char *name) {
+  tensor *gradient = input(name, s->computing, s->rows);
+  set_finite(gradient, 4);
+  return gradient;
+}
+
+static void check_target_log_prob_grad(const problem *p) {
+  scoring s = draw_scoring(p, !p->faulty && one_in(4));
+  tensor *log_prob_grad = s.target ? row_gradient(&s, "log_prob_grad") : NULL;
+  tensor *entropy_grad = !s.target || one_in(2) ? row_gradient(&s, "entropy_grad") : NULL;
+  tensor *stats = saved_stats(&s, entropy_grad || one_in(4));
+  tensor *logits_grad = output_or(s.logits, "logits_grad", p->dtype, p->shape);
+
+  lone_row row = choose_row(p, (const tensor *[]){s.logits, s.mask, logits_grad, NULL});
+  scoring_call batch = call_of(&s, &(lone_row){0}), lone = call_of(&s, &row);
+  const DLTensor *lone_log_prob_grad = lone_input(&row, log_prob_grad, &s.rows);
+  const DLTensor *lone_entropy_grad = lone_input(&row, entropy_grad, &s.rows);
+  const DLTensor *lone_stats = lone_input(&row, stats, &s.stats_shape);
+  const DLTensor *lone_logits_grad = lone_output(&row, logits_grad);
+
+  ref_scoring reference = reference_of(&s);
+  ref_target_log_prob_grad(&reference, initial(log_prob_grad), initial(entropy_grad),
+                           initial(stats), expected(logits_grad));
+  while (next_run()) {
+    submit(tsv_target_log_prob_grad(context(), live(log_prob_grad), live(entropy_grad),
+                                    batch.logits, batch.target, live(stats), &batch.options,
+                                    live(logits_grad)));
+    if (row.wanted)
+      submit(tsv_target_log_prob_grad(context(), lone_log_prob_grad, lone_entropy_grad, lone.logits,
+                                      lone.target, lone_stats, &lone.options, lone_logits_grad));
+  }
+  compare_lone_row(&row);
+}
+
+/* ---- Regimes --------------------------------------------------------------------------------- */
+
+static void set_rows(problem *p, ref_shape shape) {
+  p->shape = shape;
+  p->axis = shape.rank > 0 ? shape.rank - 1 : 0;
+}
+
+static void small_rows(problem *p) { set_rows(p, any_shape(3000)); }
+
+static void small(problem *p) {
+  p->shape = any_shape(3000);
+  p->axis = (int)below(p->shape.rank);
+}
+
+static void widths(problem *p) {
+  int64_t width = swept_length(p->round);
+  set_rows(p, SHAPE(between(2, 4 + 1000 / width), width));
+}
+
+static void wide(problem *p) {
+  int step = STEPS_TO_4096 + 3 * p->round + (int)below(3);
+  set_rows(p, SHAPE(between(1, 2), step < STEPS_TO_262144 ? swept_length(step) : 300000));
+}
+
+static void vocabularies(problem *p) {
+  set_rows(p, SHAPE(between(2, 3), graded_length(p, 4100, 300000)));
+}
+
+static void many_rows(problem *p) {
+  int64_t width = graded_length(p, 2, 4100);
+  set_rows(p, SHAPE(groups_in(edge_length(40000, 200000), width), width));
+}
+
+static void streamed(problem *p) {
+  int64_t width = p->round % 2 ? edge_length(8000, 60000) : edge_length(8, 2000);
+  set_rows(p, SHAPE(groups_in(streamed_elements(p->dtype), width), width));
+}
+
+static void inner_axis(problem *p) {
+  p->shape = SHAPE(between(1, 3), edge_length(1, 70), swept_length(p->round));
+  p->axis = 1;
+}
+
+static void columns(problem *p) {
+  int64_t length = graded_length(p, 2, 100000);
+  int64_t others = 1 + groups_in(edge_length(30000, 300000), length),
+          outer = PICK(int64_t, 1, 1, 3);
+  p->shape = SHAPE(outer, length, 1 + others / outer);
+  p->axis = 1;
+}
+
+static void bad_target(problem *p) {
+  (p->round % 4 ? small_rows : vocabularies)(p);
+  p->faulty = true;
+}
+
+enum { WIDE_ROUNDS = (STEPS_TO_262144 - STEPS_TO_4096) / 3 + 1 };
+
+static const regime softmaxes[] = {{"small", small, 60, LIGHT},
+                                   {"widths", widths, STEPS_TO_4096, LIGHT},
+                                   {"inner-axis", inner_axis, 56, LIGHT},
+                                   {"wide", wide, WIDE_ROUNDS, HEAVY},
+                                   {"vocabularies", vocabularies, 10, HEAVY},
+                                   {"many-rows", many_rows, 14, HEAVY},
+                                   {"columns", columns, 12, HEAVY},
+                                   {0}};
+
+static const regime scorings[] = {{"small", small_rows, 60, LIGHT},
+                                  {"widths", widths, STEPS_TO_4096, LIGHT},
+                                  {"bad-target", bad_target, 8, LIGHT},
+                                  {"wide", wide, WIDE_ROUNDS, HEAVY},
+                                  {"vocabularies", vocabularies, 6, HEAVY},
+                                  {"many-rows", many_rows, 8, HEAVY},
+                                  {0}};
+
+static const regime streamed_rows[] = {{"streamed", streamed, 2, HEAVY}, {0}};
+
+const suite softmax_suites[] = {
+    {"log_softmax", check_log_softmax, softmax_types, softmaxes},
+    {"log_softmax", check_log_softmax, only_float32, streamed_rows},
+    {"log_softmax_grad", check_log_softmax_grad, softmax_types, softmaxes},
+    {"log_softmax_grad", check_log_softmax_grad, only_float32, streamed_rows},
+    {"target_log_prob", check_target_log_prob, softmax_types, scorings},
+    {"target_log_prob", check_target_log_prob, only_float32, streamed_rows},
+    {"target_log_prob_grad", check_target_log_prob_grad, softmax_types, scorings},
+    {"target_log_prob_grad", check_target_log_prob_grad, only_float32, streamed_rows},
+    {0}};

@@ -1,0 +1,142 @@
+/* tensieve-check: runs one list of cases on any device, against the reference. */
+#include "case.h"
+#include "options.h"
+
+#include <inttypes.h>
+#include <limits.h>
+#include <malloc.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+enum { EXIT_USAGE = 2, EXIT_SKIPPED = 77 };
+
+/* One broken kernel fails hundreds of cases, of which the first few say enough. */
+enum { FULL_REPORTS = 3, SHORT_REPORTS = 10 };
+
+static const suite *const families[] = {copy_suites, mask_suites, index_suites, softmax_suites};
+
+typedef struct tally {
+  int passed, failed, skipped;
+} tally;
+
+static options chosen;
+static uint64_t matched;
+static bool device_lost;
+
+static bool is_chosen(const char *name, regime_cost cost) {
+  if ((cost == LARGE) != chosen.large || (cost == HEAVY && chosen.quick)) return false;
+  bool named = chosen.only_count == 0;
+  for (int i = 0; i < chosen.only_count; i++)
+    named |= strstr(name, chosen.only[i]) != NULL;
+  return named && matched++ % chosen.shards == chosen.shard;
+}
+
+static tsv_dtype draw_type(const type_kind *kind) {
+  int count = 0;
+  while (kind->types[count] != TSV_NO_DTYPE)
+    count++;
+  return kind->types[below(count)];
+}
+
+static outcome attempt(const suite *s, const regime *r, problem *p) {
+  switch (setjmp(case_exit)) {
+  case 0: break;
+  case SKIPPED: return chosen.complete ? FAILED : SKIPPED;
+  case DEVICE_LOST: device_lost = true; return FAILED;
+  default: return FAILED;
+  }
+  if (r->draw) r->draw(p);
+  s->check(p);
+  return PASSED;
+}
+
+static void record(outcome result, const char *name, tally *counts) {
+  if (result == PASSED) counts->passed++;
+  if (result == SKIPPED && counts->skipped++ == 0) printf("skipped %s: %s\n", name, reason());
+  if (result == FAILED && (++counts->failed <= SHORT_REPORTS || device_lost))
+    print_failure(counts->failed <= FULL_REPORTS || device_lost);
+}
+
+static void run_regime(const suite *s, const regime *r, tally *counts) {
+  for (int round = 0; round < r->rounds; round++) {
+    for (const type_kind *kind = s->kinds; kind->name && !device_lost; kind++) {
+      static char name[128];
+      snprintf(name, sizeof name, "/%s/%s/%s/%03d", s->operation, r->name, kind->name, round);
+      if (!is_chosen(name, r->cost)) continue;
+      if (chosen.list) {
+        puts(name);
+        continue;
+      }
+      seed_random(chosen.seed, name);
+      begin_report(name, chosen.command);
+      reset_tensors();
+      problem p = {.round = round, .rounds = r->rounds, .dtype = draw_type(kind)};
+      outcome result = attempt(s, r, &p);
+      reset_runs(result != PASSED);
+      record(result, name, counts);
+    }
+  }
+}
+
+static void run_suite(const suite *s, tally *total) {
+  tally counts = {0};
+  for (const regime *r = s->regimes; r->name; r++)
+    run_regime(s, r, &counts);
+  /* The shards of one run would each print every line. */
+  if (counts.failed + counts.skipped > 0 || (counts.passed > 0 && chosen.shards == 1))
+    printf("%-36s %5d ok, %d wrong, %d not run\n", s->operation, counts.passed, counts.failed,
+           counts.skipped);
+  total->passed += counts.passed;
+  total->failed += counts.failed;
+  total->skipped += counts.skipped;
+}
+
+static int open_device(void) {
+  if (chosen.plugin && tsv_load_plugin(chosen.plugin) != TSV_OK) {
+    fprintf(stderr, "tensieve-check: %s\n", tsv_last_error());
+    return EXIT_FAILURE;
+  }
+  DLDevice device;
+  if (tsv_device_from_name(chosen.device, &device) != TSV_OK) {
+    printf("skipped: %s\n", tsv_last_error());
+    return EXIT_SKIPPED;
+  }
+  const char *model = tsv_device_description(device);
+  if (chosen.model && strcmp(model, chosen.model) != 0) {
+    printf("skipped: %s is %s here, not %s\n", tsv_device_name(device), model, chosen.model);
+    return EXIT_SKIPPED;
+  }
+  if (open_arena(device) != TSV_OK) {
+    fprintf(stderr, "tensieve-check: no memory for the arena. %s\n", tsv_last_error());
+    return EXIT_FAILURE;
+  }
+  if (chosen.shard == 0)
+    printf("%s (%s), seed %" PRIu64 "\n", tsv_device_name(device), model, chosen.seed);
+  return EXIT_SUCCESS;
+}
+
+int main(int argc, char **argv) {
+  chosen = parse_options(argc, argv);
+  setvbuf(stdout, NULL, _IOLBF, 0);
+#ifdef __GLIBC__
+  /* Keeps freed memory, or page faults would take longer than the reference. */
+  mallopt(M_MMAP_MAX, 0);
+  mallopt(M_TRIM_THRESHOLD, INT_MAX);
+#endif
+  int status = chosen.list ? EXIT_SUCCESS : open_device();
+  if (status != EXIT_SUCCESS) return status;
+
+  tally total = {0};
+  for (int family = 0; family < LENGTH(families); family++)
+    for (const suite *s = families[family]; s->operation; s++)
+      run_suite(s, &total);
+  close_arena();
+  if (matched == 0) {
+    fputs("tensieve-check: no case matches; see --list\n", stderr);
+    return EXIT_USAGE;
+  }
+  if (chosen.list) return EXIT_SUCCESS;
+  if (device_lost) puts("The device no longer works, so the remaining cases were not run.");
+  printf("%d passed, %d failed, %d skipped\n", total.passed, total.failed, total.skipped);
+  return total.failed > 0 ? EXIT_FAILURE : EXIT_SUCCESS;
+}

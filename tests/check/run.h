@@ -1,0 +1,30 @@
+/* Runs a case's calls several times, and checks the whole arena after each:
+ *
+ *     ref_copy(initial(source), expected(out));
+ *     while (next_run())
+ *       submit(tsv_copy(context(), live(source), live(out)));
+ *
+ * The first run is held to the reference. The others change the threads, the scratch and the
+ * flush-to-zero mode, and must give the first one's bits. */
+#ifndef CHECK_RUN_H
+#define CHECK_RUN_H
+
+#include "tensor.h"
+
+bool next_run(void);
+const tsv_context *context(void);
+
+/* Takes a call's status. False if the call was refused with the expected fault. */
+bool submit(tsv_status status);
+
+/* The case's data is bad, and the error must name `value`. The CPU must refuse the call and write
+ * nothing. An accelerator may instead write the expected result and report the fault late. */
+void expect_fault(tsv_status status, int64_t value);
+
+/* Takes the status of a call that any device must refuse at once, with `words` in its message. */
+void refuse(tsv_status status, tsv_status wanted, const char *words);
+
+/* Puts back whatever a case, ended early or not, has changed. */
+void reset_runs(bool ended_early);
+
+#endif

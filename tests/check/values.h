@@ -1,0 +1,35 @@
+/* Values for the inputs that random bytes do not suit. */
+#ifndef CHECK_VALUES_H
+#define CHECK_VALUES_H
+
+#include "tensor.h"
+
+/* A real float or an integer, by the type. */
+void store_number(void *at, tsv_dtype dtype, double value);
+void set_all(const tensor *t, double value);
+
+/* The element at that place in row-major order, in the initial image. */
+char *element_at(const tensor *t, int64_t place);
+
+tensor *number(const char *name, tsv_dtype dtype, double value);
+
+/* A scalar of random bits that is a finite number. */
+tensor *random_scalar(const char *name, tsv_dtype dtype);
+
+/* A mask of any of the three types: empty, full, sparse, dense or in runs. */
+tensor *random_mask(ref_shape shape);
+
+/* Finite numbers of about the size of `scale`, whose sum depends on the order of adding. */
+void set_finite(const tensor *t, double scale);
+
+/* Numbers to be added: now and then subnormal, or with some -0, infinities and NaNs. */
+tensor *terms(const char *name, tsv_dtype dtype, ref_shape shape);
+
+/* Sets a float tensor to NaN wherever the mask is true. */
+void spoil_masked(const tensor *t, const tensor *mask);
+
+/* Rows along `axis` of each kind that is hard for a softmax. With `normalised`, they are shifted
+ * to look like its results. */
+tensor *softmax_rows(const char *name, tsv_dtype dtype, ref_shape shape, int axis, bool normalised);
+
+#endif

@@ -1,0 +1,99 @@
+/* Each operation in its most obvious form, sharing no code with the library.
+ *
+ * Arguments are valid, axes are not negative, and outputs overlap nothing. Bad indices, targets and
+ * counts are skipped, as an accelerator skips them. */
+#ifndef REFERENCE_REFERENCE_H
+#define REFERENCE_REFERENCE_H
+
+#include "tensor.h"
+
+/* ---- Results --------------------------------------------------------------------------------- */
+
+/* What a value may be before its one rounding to the output's type. */
+typedef struct ref_range {
+  double low, high;
+} ref_range;
+
+/* Admits NaN too: the contract is silent on this value. */
+#define REF_UNSPECIFIED ((ref_range){-INFINITY, INFINITY})
+
+static inline ref_range ref_exactly(double value) { return (ref_range){value, value}; }
+
+static inline ref_range ref_within(long double value, double error) {
+  if (!isfinite(value) || !isfinite(error)) return ref_exactly((double)value);
+  return (ref_range){(double)(value - error), (double)(value + error)};
+}
+
+/* An operation either writes the one right answer to `exact`, or allocates `ranges`. */
+typedef struct ref_result {
+  ref_tensor exact;
+  bool any_nan;      /* a NaN that ref_store wrote to `exact` stands for any NaN */
+  ref_range *ranges; /* one for each real part, in row-major order; the caller frees them */
+} ref_result;
+
+/* Allocates the ranges, and returns a view of them. */
+ref_tensor ref_add_ranges(ref_result *result);
+
+static inline void ref_put_range(ref_cursor *ranges, ref_range range) {
+  memcpy(ref_next(ranges), &range, sizeof range);
+}
+
+/* ---- Copies ---------------------------------------------------------------------------------- */
+
+/* Also fill, contiguous and expand. */
+void ref_copy(const ref_tensor *source, ref_result *out);
+
+/* Sums down the terms whose mask equals `masked`: each gradient of masked_fill, the first of
+ * masked_scatter and, with no mask, that of expand. */
+void ref_sum_down(const ref_tensor *terms, const ref_tensor *mask, bool masked, ref_result *out);
+
+/* ---- Masks ----------------------------------------------------------------------------------- */
+
+void ref_masked_fill(const ref_tensor *x, const ref_tensor *mask, const ref_tensor *value,
+                     ref_result *out);
+int64_t ref_masked_count(const ref_tensor *mask, const ref_shape *shape);
+
+/* The padded form, into any shape, and so also the gradient of masked_scatter's source. */
+void ref_masked_select(const ref_tensor *x, const ref_tensor *mask, const ref_tensor *fill_value,
+                       ref_result *out);
+void ref_masked_select_grad(const ref_tensor *out_grad, const ref_tensor *mask, ref_result *x_grad);
+void ref_masked_scatter(const ref_tensor *x, const ref_tensor *mask, const ref_tensor *source,
+                        ref_result *out);
+
+/* ---- Indices --------------------------------------------------------------------------------- */
+
+typedef struct ref_indexing {
+  const ref_tensor *index;
+  int axis;
+  tsv_negative negative;
+  double alpha; /* a whole number for integer tensors */
+} ref_indexing;
+
+void ref_index_select(const ref_tensor *x, const ref_indexing *indexing, ref_result *out);
+
+/* With no `x`, the gradient of index_select. */
+void ref_index_add(const ref_tensor *x, const ref_indexing *indexing, const ref_tensor *source,
+                   ref_result *out);
+void ref_index_add_grad(const ref_tensor *out_grad, const ref_indexing *indexing,
+                        ref_result *source_grad);
+
+/* ---- Softmax --------------------------------------------------------------------------------- */
+
+void ref_log_softmax(const ref_tensor *x, const ref_tensor *mask, int axis, ref_result *out);
+void ref_log_softmax_grad(const ref_tensor *y, const ref_tensor *y_grad, const ref_tensor *mask,
+                          int axis, ref_result *x_grad);
+
+/* All but the logits are optional. */
+typedef struct ref_scoring {
+  const ref_tensor *logits, *target, *mask, *temperature;
+  const int64_t *ignore_index, *vocab_start;
+} ref_scoring;
+
+/* The outputs are optional. */
+void ref_target_log_prob(const ref_scoring *scoring, ref_result *log_prob, ref_result *entropy,
+                         ref_result *stats);
+void ref_target_log_prob_grad(const ref_scoring *scoring, const ref_tensor *log_prob_grad,
+                              const ref_tensor *entropy_grad, const ref_tensor *stats,
+                              ref_result *logits_grad);
+
+#endif
