@@ -18,6 +18,7 @@ macro(add_isa isa)
   string(TOUPPER ${isa} upper)
   target_compile_definitions(tensieve_cpu_${isa} PRIVATE TSV_ISA=${isa} TSV_ISA_${upper})
   target_compile_options(tensieve_cpu_${isa} PRIVATE ${ARGN})
+  target_compile_definitions(tensieve_cpu PRIVATE TSV_HAS_${upper})
   list(APPEND objects $<TARGET_OBJECTS:tensieve_cpu_${isa}>)
 endmacro()
 

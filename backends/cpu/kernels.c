@@ -1,0 +1,25 @@
+#include "kernels.h"
+
+#include "backend.h"
+
+const cpu_kernels ISA(kernels) = {
+    .scan_bytes = ISA(scan_bytes),
+    .grouping_bytes = ISA(grouping_bytes),
+    .functions =
+        {
+            [TSV_KERNEL_COPY] = ISA(copy),
+            [TSV_KERNEL_SELECT] = ISA(select),
+            [TSV_KERNEL_MASKED_SUM] = ISA(masked_sum),
+            [TSV_KERNEL_MASK_SCAN] = ISA(mask_scan),
+            [TSV_KERNEL_COMPACT] = ISA(compact),
+            [TSV_KERNEL_SPREAD] = ISA(spread),
+            [TSV_KERNEL_INDEX_GROUP] = ISA(index_group),
+            [TSV_KERNEL_GATHER] = ISA(gather),
+            [TSV_KERNEL_SCALED_GATHER] = ISA(scaled_gather),
+            [TSV_KERNEL_INDEX_ADD] = ISA(index_add),
+            [TSV_KERNEL_LOG_SOFTMAX] = ISA(log_softmax),
+            [TSV_KERNEL_LOG_SOFTMAX_GRAD] = ISA(log_softmax_grad),
+            [TSV_KERNEL_TARGET_LOG_PROB] = ISA(target_log_prob),
+            [TSV_KERNEL_TARGET_LOG_PROB_GRAD] = ISA(target_log_prob_grad),
+        },
+};

@@ -1,0 +1,196 @@
+/* Callers post jobs on one list and work on their own; idle workers join any job with a free seat.
+ * A job never needs a worker, so one that cannot be created or is late only costs time. */
+#include "core/thread_pool.h"
+
+#include "core/error.h"
+
+#include <pthread.h>
+#include <sched.h>
+#include <signal.h>
+#include <stdatomic.h>
+#include <stdlib.h>
+#include <time.h>
+
+/* Long enough to catch the next call of a burst, short enough not to starve another pool. */
+enum { SPIN_NANOSECONDS = 50000 };
+
+typedef struct job {
+  tsv_task task;
+  void *arg;
+  int64_t count;
+  _Atomic int64_t next;
+  int seats;
+  atomic_uint workers; /* inside the job now */
+  struct job *link;
+} job;
+
+static struct pool {
+  pthread_mutex_t lock;
+  pthread_cond_t posted, finished;
+  job *jobs;
+  atomic_uint postings;
+  int workers, sleepers;
+} pool = {.lock = PTHREAD_MUTEX_INITIALIZER,
+          .posted = PTHREAD_COND_INITIALIZER,
+          .finished = PTHREAD_COND_INITIALIZER};
+
+static pthread_once_t configured = PTHREAD_ONCE_INIT;
+static atomic_int default_threads; /* 0 while TENSIEVE_THREADS is invalid */
+
+/* Only the forking thread lives on in a child, and another may have held the lock. */
+static void forget_workers(void) {
+  pool = (struct pool){.lock = PTHREAD_MUTEX_INITIALIZER,
+                       .posted = PTHREAD_COND_INITIALIZER,
+                       .finished = PTHREAD_COND_INITIALIZER};
+}
+
+static void configure(void) {
+  pthread_atfork(NULL, NULL, forget_workers);
+  const char *setting = getenv("TENSIEVE_THREADS");
+  if (setting && *setting) {
+    char *end;
+    const long threads = strtol(setting, &end, 10);
+    default_threads = !*end && threads >= 1 && threads <= MAX_THREADS ? (int)threads : 0;
+  } else {
+    cpu_set_t allowed;
+    default_threads = sched_getaffinity(0, sizeof allowed, &allowed) == 0 ? CPU_COUNT(&allowed) : 1;
+  }
+}
+
+tsv_status tsv_default_threads(const char *operation, int32_t *threads) {
+  if (!default_threads) pthread_once(&configured, configure);
+  *threads = default_threads;
+  if (*threads) return TSV_OK;
+  return TSV_FAIL(operation, TSV_ERROR_VALUE, "TENSIEVE_THREADS must be a number from 1 to %d",
+                  MAX_THREADS);
+}
+
+int tsv_get_num_threads(void) {
+  pthread_once(&configured, configure);
+  const int threads = default_threads;
+  return threads ? threads : 1;
+}
+
+tsv_status tsv_set_num_threads(int threads) {
+  if (threads < 1 || threads > MAX_THREADS)
+    return TSV_FAIL("set_num_threads", TSV_ERROR_VALUE, "threads is %d; it must be from 1 to %d",
+                    threads, MAX_THREADS);
+  pthread_once(&configured, configure);
+  default_threads = threads;
+  return TSV_OK;
+}
+
+static int64_t nanoseconds(void) {
+  struct timespec now;
+  clock_gettime(CLOCK_MONOTONIC, &now);
+  return (int64_t)now.tv_sec * 1000000000 + now.tv_nsec;
+}
+
+/* Returns whether `word` changed from `value` in the time that is worth spinning. */
+static bool spin_while_equal(atomic_uint *word, unsigned value) {
+  const int64_t deadline = nanoseconds() + SPIN_NANOSECONDS;
+  while (*word == value) {
+    if (nanoseconds() > deadline) return false;
+#if defined(__x86_64__)
+    __builtin_ia32_pause();
+#endif
+  }
+  return true;
+}
+
+static void work_on(job *work) {
+  for (int64_t piece; (piece = work->next++) < work->count;)
+    work->task(piece, piece + 1, work->arg);
+}
+
+static job *take_seat(void) {
+  for (job *work = pool.jobs; work; work = work->link) {
+    if (work->seats == 0 || work->next >= work->count) continue;
+    work->seats--;
+    work->workers++;
+    return work;
+  }
+  return NULL;
+}
+
+/* The lock is held only briefly, and sleeping on it would cost more than the wait. */
+static void lock_pool(void) {
+  for (int tries = 0; tries < 100; tries++)
+    if (pthread_mutex_trylock(&pool.lock) == 0) return;
+  pthread_mutex_lock(&pool.lock);
+}
+
+static void *worker_main(void *unused) {
+  (void)unused;
+  lock_pool();
+  for (;;) {
+    job *work = take_seat();
+    const unsigned seen = pool.postings;
+    pthread_mutex_unlock(&pool.lock);
+    if (work) {
+      work_on(work);
+      lock_pool();
+      if (--work->workers == 0) pthread_cond_broadcast(&pool.finished);
+      continue;
+    }
+    spin_while_equal(&pool.postings, seen);
+    lock_pool();
+    pool.sleepers++;
+    while (pool.postings == seen)
+      pthread_cond_wait(&pool.posted, &pool.lock);
+    pool.sleepers--;
+  }
+  return NULL;
+}
+
+static void hire_workers(int wanted) {
+  /* Workers inherit the mask, and leave signals to the program's own threads. */
+  sigset_t all, previous;
+  sigfillset(&all);
+  pthread_sigmask(SIG_SETMASK, &all, &previous);
+  for (pthread_t thread; pool.workers < wanted; pool.workers++) {
+    if (pthread_create(&thread, NULL, worker_main, NULL) != 0) break;
+    pthread_setname_np(thread, "tensieve");
+    pthread_detach(thread);
+  }
+  pthread_sigmask(SIG_SETMASK, &previous, NULL);
+}
+
+static void post(job *work) {
+  pthread_once(&configured, configure);
+  lock_pool();
+  if (pool.workers < work->seats) hire_workers(work->seats);
+  work->link = pool.jobs;
+  pool.jobs = work;
+  const int to_wake = work->seats < pool.sleepers ? work->seats : pool.sleepers;
+  pool.postings++;
+  pthread_mutex_unlock(&pool.lock);
+  for (int k = 0; k < to_wake; k++)
+    pthread_cond_signal(&pool.posted);
+}
+
+static void withdraw(job *work) {
+  unsigned inside;
+  while ((inside = work->workers) > 0 && spin_while_equal(&work->workers, inside)) {
+  }
+  lock_pool();
+  job **link = &pool.jobs;
+  while (*link != work)
+    link = &(*link)->link;
+  *link = work->link;
+  while (work->workers > 0)
+    pthread_cond_wait(&pool.finished, &pool.lock);
+  pthread_mutex_unlock(&pool.lock);
+}
+
+void tsv_pool_run(int threads, int64_t count, tsv_task task, void *arg) {
+  job work = {.task = task, .arg = arg, .count = count};
+  work.seats = (count < threads ? (int)count : threads) - 1;
+  if (work.seats <= 0) {
+    work_on(&work);
+    return;
+  }
+  post(&work);
+  work_on(&work);
+  withdraw(&work);
+}
