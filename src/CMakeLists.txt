@@ -1,7 +1,8 @@
-file(GLOB sources CONFIGURE_DEPENDS core/*.c ops/*.c)
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.c)
 add_library(tensieve_core OBJECT ${sources})
 target_include_directories(tensieve_core PRIVATE . ${PROJECT_SOURCE_DIR}/backends)
 target_compile_definitions(tensieve_core PRIVATE _GNU_SOURCE)
+target_compile_options(tensieve_core PRIVATE -fno-semantic-interposition)
 target_link_libraries(tensieve_core PRIVATE tensieve_headers)
 
 foreach(kind SHARED STATIC)

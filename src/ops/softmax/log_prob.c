@@ -1,0 +1,172 @@
+#include "core/layout.h"
+#include "ops/arguments.h"
+#include "ops/overlap.h"
+#include "ops/steps.h"
+
+enum { STATS = 3 };
+
+/* The inputs that both directions have come first. In the gradient, LOG_PROB and ENTROPY are the
+ * upstream gradients. */
+enum { LOGITS, MASK, TARGET, TEMPERATURE, LOG_PROB, ENTROPY, ROW_STATS, LOGITS_GRAD, OPERANDS };
+
+/* Once checked, a view with one value a row gets a last axis of 1, to line up with the logits. */
+typedef struct arguments {
+  tsv_log_prob_options options;
+  view of[OPERANDS];
+  view rows; /* the logits' shape, less the last axis */
+  dtype_set computing;
+  scalar temperature;
+} arguments;
+
+static bool is_positive_and_finite(const scalar *value, tsv_dtype dtype) {
+  /* By the bits, so that a flush-to-zero mode has no say: they rise with the value. */
+  if (dtype == TSV_FLOAT32) return value->bits32 > 0 && value->bits32 < UINT32_C(0xff) << 23;
+  return value->bits64 > 0 && value->bits64 < UINT64_C(0x7ff) << 52;
+}
+
+static tsv_status read_temperature(operation *op, arguments *args) {
+  const DLTensor one = tsv_scalar(&(bool){true}, TSV_BOOL);
+  const DLTensor *given = args->options.temperature ? args->options.temperature : &one;
+  const tsv_dtype dtype = computing_type(args->of[LOGITS].dtype);
+  view *temperature = &args->of[TEMPERATURE];
+  if (!is_scalar(given)) {
+    TSV_TRY(tsv_input(op, "temperature", given, args->computing, temperature));
+    TSV_TRY(tsv_check_broadcast(op, temperature, &args->rows));
+    append_unit_axis(temperature);
+    return TSV_OK;
+  }
+  TSV_TRY(tsv_scalar_input(op, "temperature", given, MOVED_TYPES & ~COMPLEX_TYPES, dtype,
+                           &args->temperature));
+  tsv_immediate_view(temperature, dtype, &args->temperature);
+  if (is_positive_and_finite(&args->temperature, dtype)) return TSV_OK;
+  const scalar *found = &args->temperature;
+  return REFUSE(op, TSV_ERROR_VALUE, "temperature is %g as %s; it must be positive and finite",
+                dtype == TSV_FLOAT32 ? (double)found->float32 : found->float64,
+                tsv_dtype_name(dtype));
+}
+
+static tsv_status check_one_a_row(const operation *op, const arguments *args, view *tensor) {
+  TSV_TRY(tsv_check_shape(op, tensor, args->rows.rank, args->rows.shape));
+  append_unit_axis(tensor);
+  return TSV_OK;
+}
+
+static tsv_status read_shared(operation *op, const DLTensor *logits_tensor, const DLTensor *target,
+                              const tsv_log_prob_options *options, arguments *args) {
+  view *logits = &args->of[LOGITS];
+  TSV_TRY(tsv_read_struct(op->call.operation, "options", options, &args->options,
+                          sizeof args->options));
+  TSV_TRY(tsv_input(op, "logits", logits_tensor, SOFTMAX_TYPES, logits));
+  TSV_TRY(tsv_optional_input(op, "mask", args->options.mask, MASK_TYPES, &args->of[MASK]));
+  TSV_TRY(tsv_check_broadcast(op, &args->of[MASK], logits));
+  args->computing = ONLY(computing_type(logits->dtype));
+
+  tsv_immediate_view(&args->rows, logits->dtype, NULL);
+  args->rows.name = "the rows";
+  TSV_TRY(tsv_set_shape(op->call.operation, &args->rows, logits->rank ? logits->rank - 1 : 0,
+                        logits->shape));
+  TSV_TRY(tsv_optional_input(op, "target", target, INDEX_TYPES, &args->of[TARGET]));
+  TSV_TRY(check_one_a_row(op, args, &args->of[TARGET]));
+  return read_temperature(op, args);
+}
+
+static tsv_status check_row_values(const operation *op, arguments *args) {
+  if (args->of[LOG_PROB].present != args->of[TARGET].present)
+    return REFUSE(op, TSV_ERROR_VALUE, "target and %s must be given together",
+                  args->of[LOG_PROB].name);
+  TSV_TRY(check_one_a_row(op, args, &args->of[LOG_PROB]));
+  TSV_TRY(check_one_a_row(op, args, &args->of[ENTROPY]));
+  int64_t shape[TSV_MAX_PLAN_RANK];
+  for (int axis = 0; axis <= args->rows.rank; axis++)
+    shape[axis] = axis < args->rows.rank ? args->rows.shape[axis] : STATS;
+  return tsv_check_shape(op, &args->of[ROW_STATS], args->rows.rank + 1, shape);
+}
+
+static tsv_status run(operation *op, tsv_kernel kernel, arguments *args) {
+  view *logits = &args->of[LOGITS];
+  if (args->rows.count == 0) return TSV_OK;
+  if (logits->rank == 0) append_unit_axis(logits);
+  const view *views[OPERANDS];
+  for (int k = 0; k < OPERANDS; k++)
+    views[k] = &args->of[k];
+  const layout_rules rules = {.has_axis = true, .axis = logits->rank - 1, .keep_order = true};
+  layout axes;
+  tsv_lay_out(&axes, logits, rules, OPERANDS, views);
+  const tsv_log_prob_plan plan = {.struct_size = sizeof plan,
+                                  .rank = axes.rank,
+                                  .dtype = logits->dtype,
+                                  .shape = axes.shape,
+                                  .logits = axes.operands[LOGITS],
+                                  .mask = axes.operands[MASK],
+                                  .target = axes.operands[TARGET],
+                                  .temperature = axes.operands[TEMPERATURE],
+                                  .log_prob = axes.operands[LOG_PROB],
+                                  .entropy = axes.operands[ENTROPY],
+                                  .stats = axes.operands[ROW_STATS],
+                                  .logits_grad = axes.operands[LOGITS_GRAD],
+                                  .ignore_index = args->options.ignore_index,
+                                  .vocab_start = args->options.vocab_start,
+                                  .target_dtype = args->of[TARGET].dtype};
+  return run_kernel(op, kernel, logits->dtype, &plan);
+}
+
+static tsv_status forward(operation *op, arguments *args) {
+  TSV_TRY(tsv_check_unset(op, "vocab_start", args->options.vocab_start));
+  TSV_TRY(check_row_values(op, args));
+  for (int output = LOG_PROB; output <= ROW_STATS; output++) {
+    for (int other = LOG_PROB; other < output; other++)
+      TSV_TRY(tsv_check_apart(op, &args->of[other], &args->of[output]));
+    for (int input = LOGITS; input < LOG_PROB; input++)
+      TSV_TRY(tsv_separate(op, &args->of[input], &args->of[output]));
+  }
+  return run(op, TSV_KERNEL_TARGET_LOG_PROB, args);
+}
+
+tsv_status tsv_target_log_prob(const tsv_context *context, const DLTensor *logits,
+                               const DLTensor *target, const tsv_log_prob_options *options,
+                               const DLTensor *log_prob, const DLTensor *entropy,
+                               const DLTensor *stats) {
+  operation op;
+  arguments args;
+  TSV_TRY(tsv_begin(&op, "target_log_prob", context));
+  TSV_TRY(read_shared(&op, logits, target, options, &args));
+  TSV_TRY(tsv_optional_output(&op, "log_prob", log_prob, args.computing, &args.of[LOG_PROB]));
+  TSV_TRY(tsv_optional_output(&op, "entropy", entropy, args.computing, &args.of[ENTROPY]));
+  TSV_TRY(tsv_optional_output(&op, "stats", stats, args.computing, &args.of[ROW_STATS]));
+  tsv_absent_view(&args.of[LOGITS_GRAD]);
+  return tsv_end(&op, forward(&op, &args));
+}
+
+static tsv_status backward(operation *op, arguments *args) {
+  view *logits = &args->of[LOGITS];
+  const view *out = &args->of[LOGITS_GRAD];
+  const int64_t *vocab_start = args->options.vocab_start;
+  TSV_TRY(check_row_values(op, args));
+  TSV_TRY(tsv_check_shape(op, out, logits->rank, logits->shape));
+  if (vocab_start && *vocab_start < 0)
+    return REFUSE(op, TSV_ERROR_VALUE, "vocab_start is %lld; it must be 0 or more",
+                  (long long)*vocab_start);
+  if (!args->of[LOG_PROB].present && !args->of[ENTROPY].present) return tsv_run_zero(op, out);
+
+  TSV_TRY(tsv_separate_unless_same(op, logits, out));
+  for (int input = MASK; input < LOGITS_GRAD; input++)
+    TSV_TRY(tsv_separate(op, &args->of[input], out));
+  return run(op, TSV_KERNEL_TARGET_LOG_PROB_GRAD, args);
+}
+
+tsv_status tsv_target_log_prob_grad(const tsv_context *context, const DLTensor *log_prob_grad,
+                                    const DLTensor *entropy_grad, const DLTensor *logits,
+                                    const DLTensor *target, const DLTensor *stats,
+                                    const tsv_log_prob_options *options,
+                                    const DLTensor *logits_grad) {
+  operation op;
+  arguments args;
+  view *of = args.of;
+  TSV_TRY(tsv_begin(&op, "target_log_prob_grad", context));
+  TSV_TRY(read_shared(&op, logits, target, options, &args));
+  TSV_TRY(tsv_optional_input(&op, "log_prob_grad", log_prob_grad, args.computing, &of[LOG_PROB]));
+  TSV_TRY(tsv_optional_input(&op, "entropy_grad", entropy_grad, args.computing, &of[ENTROPY]));
+  TSV_TRY(tsv_input(&op, "stats", stats, args.computing, &of[ROW_STATS]));
+  TSV_TRY(tsv_output(&op, "logits_grad", logits_grad, ONLY(of[LOGITS].dtype), &of[LOGITS_GRAD]));
+  return tsv_end(&op, backward(&op, &args));
+}
