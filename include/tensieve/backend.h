@@ -168,7 +168,8 @@ typedef struct tsv_indices {
 } tsv_indices;
 
 /* Checks the indices, and writes to `grouping`, in a format of the back end's own, their count and
- * size, a snapshot of them, and whatever speeds up index_add. A bad index is skipped from then on. */
+ * size, a snapshot of them, and whatever speeds up index_add. A bad index is skipped from then on.
+ */
 typedef struct tsv_index_group_plan {
   size_t struct_size;
   tsv_indices index;
@@ -282,7 +283,7 @@ typedef struct tsv_backend {
   tsv_status (*start)(const tsv_call *call, int32_t *device_count);
   /* The device's model, in a string that is never freed. */
   const char *(*describe)(int32_t device);
-  /* NULL for a kernel that is missing or unknown. Asked once, for each pair that the library uses. */
+  /* NULL for a kernel that is missing or unknown. Asked when the back end starts. */
   tsv_kernel_function (*find_kernel)(int32_t device, tsv_kernel kernel, tsv_dtype dtype);
 
   /* At least one byte, 256-byte aligned. `free` must let queued work finish with the block. */

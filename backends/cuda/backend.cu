@@ -1,0 +1,137 @@
+// The table: memory, transfers, streams, and the way in to each kernel's launcher.
+#include "kernels.cuh"
+#include "runtime/device.cuh"
+
+namespace tsv {
+namespace {
+
+template <typename Plan, tsv_status (*launcher)(const Call &, const Plan &)>
+tsv_status enter(const tsv_call *core, const void *plan) {
+  const Visit visit(core);
+  TSV_TRY(visit.status);
+  tsv_status (*volatile landed)(const Call &, const Plan &) = launcher;         // PENDING
+  if (!landed) return core->fail(core, TSV_ERROR_UNSUPPORTED, "no kernel yet"); // PENDING
+  return launcher(visit.call, *static_cast<const Plan *>(plan));
+}
+
+tsv_kernel_function find_kernel(int32_t, tsv_kernel kernel, tsv_dtype) {
+  switch (kernel) {
+  case TSV_KERNEL_COPY: return enter<tsv_copy_plan, copy>;
+  case TSV_KERNEL_SELECT: return enter<tsv_select_plan, select>;
+  case TSV_KERNEL_MASKED_SUM: return enter<tsv_masked_sum_plan, masked_sum>;
+  case TSV_KERNEL_MASK_SCAN: return enter<tsv_mask_scan_plan, mask_scan>;
+  case TSV_KERNEL_COMPACT: return enter<tsv_selection_plan, compact>;
+  case TSV_KERNEL_SPREAD: return enter<tsv_selection_plan, spread>;
+  case TSV_KERNEL_INDEX_GROUP: return enter<tsv_index_group_plan, index_group>;
+  case TSV_KERNEL_GATHER: return enter<tsv_gather_plan, gather>;
+  case TSV_KERNEL_SCALED_GATHER: return enter<tsv_gather_plan, scaled_gather>;
+  case TSV_KERNEL_INDEX_ADD: return enter<tsv_index_add_plan, index_add>;
+  case TSV_KERNEL_LOG_SOFTMAX: return enter<tsv_softmax_plan, log_softmax>;
+  case TSV_KERNEL_LOG_SOFTMAX_GRAD: return enter<tsv_softmax_plan, log_softmax_grad>;
+  case TSV_KERNEL_TARGET_LOG_PROB: return enter<tsv_log_prob_plan, target_log_prob>;
+  case TSV_KERNEL_TARGET_LOG_PROB_GRAD: return enter<tsv_log_prob_plan, target_log_prob_grad>;
+  }
+  return nullptr;
+}
+
+// Makes one runtime call on the call's device.
+template <typename F>
+tsv_status on_device(const tsv_call *core, F runtime_call) {
+  const Visit visit(core);
+  TSV_TRY(visit.status);
+  return visit.call.check(runtime_call(visit));
+}
+
+tsv_status allocate(const tsv_call *core, size_t bytes, void **handle) {
+  return on_device(core, [&](const Visit &) { return cudaMalloc(handle, bytes); });
+}
+
+void release(const tsv_call *core, void *handle) {
+  on_device(core, [&](const Visit &) {
+    cudaDeviceSynchronize(); // cudaFree does not promise to wait
+    return cudaFree(handle);
+  });
+}
+
+tsv_status allocate_scratch(const tsv_call *core, size_t bytes, void **handle) {
+  return on_device(core, [&](const Visit &visit) {
+    return cudaMallocFromPoolAsync(handle, bytes, visit.scratch_pool, visit.call.stream);
+  });
+}
+
+void release_scratch(const tsv_call *core, void *handle) {
+  on_device(core, [&](const Visit &visit) { return cudaFreeAsync(handle, visit.call.stream); });
+}
+
+void *map_host(const tsv_call *core, void *host) {
+  cudaPointerAttributes memory;
+  const tsv_status status =
+      on_device(core, [&](const Visit &) { return cudaPointerGetAttributes(&memory, host); });
+  return status == TSV_OK && memory.type == cudaMemoryTypeHost ? memory.devicePointer : nullptr;
+}
+
+// The runtime only says that a copy with pageable memory "might" wait, so this waits itself.
+tsv_status transfer(const tsv_call *core, void *to, const void *from, size_t bytes,
+                    const void *host) {
+  const bool pinned = map_host(core, const_cast<void *>(host));
+  return on_device(core, [&](const Visit &visit) {
+    const cudaStream_t stream = visit.call.stream;
+    const cudaError_t error = cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, stream);
+    return error != cudaSuccess || pinned ? error : cudaStreamSynchronize(stream);
+  });
+}
+
+tsv_status upload(const tsv_call *core, const void *host, void *handle, int64_t offset,
+                  size_t bytes) {
+  return transfer(core, static_cast<char *>(handle) + offset, host, bytes, host);
+}
+
+tsv_status download(const tsv_call *core, void *handle, int64_t offset, void *host, size_t bytes) {
+  return transfer(core, host, static_cast<char *>(handle) + offset, bytes, host);
+}
+
+tsv_status synchronize(const tsv_call *core, bool whole_device) {
+  return on_device(core, [&](const Visit &visit) {
+    return whole_device ? cudaDeviceSynchronize() : cudaStreamSynchronize(visit.call.stream);
+  });
+}
+
+bool is_capturing(const tsv_call *core) {
+  cudaStreamCaptureStatus capture = cudaStreamCaptureStatusNone;
+  on_device(core,
+            [&](const Visit &visit) { return cudaStreamIsCapturing(visit.call.stream, &capture); });
+  return capture != cudaStreamCaptureStatusNone;
+}
+
+tsv_backend make_table() {
+  tsv_backend table = {};
+  table.struct_size = sizeof table;
+  table.abi_major = TSV_BACKEND_ABI_MAJOR;
+  table.flags = TSV_BACKEND_HANDLES_ARE_ADDRESSES;
+  table.name = "cuda";
+  table.device_type = kDLCUDA;
+  table.start = start;
+  table.describe = describe;
+  table.find_kernel = find_kernel;
+  table.alloc = allocate;
+  table.free = release;
+  table.upload = upload;
+  table.download = download;
+  table.scan_bytes = scan_bytes;
+  table.grouping_bytes = grouping_bytes;
+  table.synchronize = synchronize;
+  table.take_fault = take_fault;
+  table.is_capturing = is_capturing;
+  table.scratch_alloc = allocate_scratch;
+  table.scratch_free = release_scratch;
+  table.map_host = map_host;
+  return table;
+}
+
+} // namespace
+} // namespace tsv
+
+const tsv_backend *tsv_backend_table() {
+  static const tsv_backend table = tsv::make_table();
+  return &table;
+}

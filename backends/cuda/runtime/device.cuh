@@ -1,0 +1,29 @@
+// The pool of devices: each one's facts, fault record and scratch pool, set up on first use.
+#pragma once
+
+#include "common/call.cuh"
+
+namespace tsv {
+
+tsv_status start(const tsv_call *core, int32_t *device_count);
+const char *describe(int32_t device);
+bool take_fault(int32_t device, tsv_fault *fault);
+
+// Makes the call's device the thread's current one while it lives.
+class Visit {
+public:
+  explicit Visit(const tsv_call *core);
+  ~Visit();
+  Visit(const Visit &) = delete;
+  Visit &operator=(const Visit &) = delete;
+
+  tsv_status status;
+  Call call;
+  cudaMemPool_t scratch_pool = nullptr;
+
+private:
+  tsv_status enter();
+  int previous_device = -1;
+};
+
+} // namespace tsv
