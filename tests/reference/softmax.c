@@ -36,7 +36,7 @@ void ref_log_softmax_grad(const ref_tensor *y, const ref_tensor *y_grad, const r
       if (!row.left_out[j]) ref_add(&sum, upstream.x[j]);
     double total = (double)ref_total(&sum), error = ref_sum_error(&sum, y->dtype);
     for (int64_t j = 0; j < row.length; j++)
-      ref_put_range(&to, row.left_out[j]
+      ref_put_range(&to, row.left_out[j] || y->shape.rank == 0
                              ? ref_exactly(0)
                              : gradient(row.x[j], upstream.x[j], total, error, y->dtype));
   }
