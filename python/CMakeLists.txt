@@ -1,0 +1,34 @@
+# Leaves an importable package in BUILD/python, and installs the binaries into a wheel.
+
+find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
+set(package ${CMAKE_CURRENT_BINARY_DIR}/tensieve)
+
+file(GLOB sources CONFIGURE_DEPENDS extension/*.c)
+add_library(tensieve_native MODULE ${sources})
+target_compile_definitions(tensieve_native PRIVATE Py_LIMITED_API=0x030B0000)
+target_link_libraries(tensieve_native PRIVATE tensieve_static Python::Module)
+target_link_options(tensieve_native PRIVATE
+                    LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/extension/exports.map)
+set_target_properties(tensieve_native PROPERTIES
+  PREFIX "" OUTPUT_NAME _native SUFFIX .abi3.so LIBRARY_OUTPUT_DIRECTORY ${package})
+install(TARGETS tensieve_native DESTINATION tensieve COMPONENT python EXCLUDE_FROM_ALL)
+
+function(copy_into_package source name)
+  add_custom_command(OUTPUT ${package}/${name} DEPENDS ${source}
+                     COMMAND ${CMAKE_COMMAND} -E copy ${source} ${package}/${name})
+  set(copies ${copies} ${package}/${name} PARENT_SCOPE)
+endfunction()
+
+file(GLOB_RECURSE files CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}/tensieve
+     tensieve/*.py tensieve/*.pyi tensieve/py.typed)
+foreach(name ${files})
+  copy_into_package(${CMAKE_CURRENT_SOURCE_DIR}/tensieve/${name} ${name})
+endforeach()
+
+# The library, here a part of the extension, looks for back ends beside itself.
+if(TARGET tensieve_cuda)
+  copy_into_package($<TARGET_FILE:tensieve_cuda> tensieve-cuda.so)
+  install(TARGETS tensieve_cuda DESTINATION tensieve COMPONENT python EXCLUDE_FROM_ALL)
+endif()
+
+add_custom_target(tensieve_python ALL DEPENDS tensieve_native ${copies})

@@ -1,0 +1,210 @@
+/* What the files of the Python extension share.
+ *
+ * An operation reads its arguments, works out the shapes of its results, and calls the library,
+ * which does the checking. Failure is sticky: once a helper has raised, the later ones do nothing
+ * and return harmless values, and py_begin refuses to go on. */
+#ifndef TENSIEVE_PYTHON_EXTENSION_H
+#define TENSIEVE_PYTHON_EXTENSION_H
+
+#include <Python.h>
+
+#include <tensieve/tensieve.h>
+
+#if !defined(DLPACK_MAJOR_VERSION) || DLPACK_MAJOR_VERSION != 1 || DLPACK_MINOR_VERSION < 3
+#error "The extension needs dlpack.h 1.3, which the package apache-tvm-ffi ships."
+#endif
+
+enum { MAX_PARAMETERS = 12, MAX_OPERANDS = 8, MAX_RESULTS = 3, MAX_SIGNS = 2 };
+
+/* ---- Frameworks (framework.c, export.c) ------------------------------------------------------ */
+
+/* The fields of a tensieve._frameworks.Framework, which describes them. NULL stands for None. */
+typedef struct py_framework {
+  const DLPackExchangeAPI *exchange;
+  PyObject *export, *dtype_name, *empty, *stream, *is_lazy, *vet, *mark_written, *keep_alive;
+  struct {
+    PyObject *owner, *attribute, *usual;
+  } signs[MAX_SIGNS];
+  int sign_count;
+  PyObject *dtypes; /* caches dtype_name: from the framework's types to tsv_dtype */
+} py_framework;
+
+/* A tensor or a scalar, as one call sees it. */
+typedef struct py_operand {
+  DLTensor view;
+  PyObject *object; /* borrowed; NULL for a number */
+  PyObject *owner;  /* what else keeps the memory alive, or NULL */
+  const py_framework *framework;
+  bool read_only;
+  /* Copies, since another thread may reshape the object while the call runs. */
+  int64_t shape[TSV_MAX_RANK], strides[TSV_MAX_RANK];
+  union {
+    bool truth;
+    int64_t integer;
+    uint64_t natural;
+    double parts[2];
+  } number;
+} py_operand;
+
+/* Each of these raises where it returns NULL, false or TSV_NO_DTYPE. */
+const py_framework *py_framework_of(PyObject *object);
+tsv_dtype py_framework_dtype(const py_framework *framework, PyObject *dtype);
+bool py_framework_stream(const py_framework *framework, DLDevice device, void **stream);
+/* Fills `operand` from `object`, without asking whether the framework would approve. */
+bool py_export(PyObject *object, py_operand *operand);
+/* The same for an argument, which may be recording a gradient or be a lazy view. */
+bool py_export_argument(PyObject *object, bool written, py_operand *operand);
+
+/* ---- Operations (signature.c) ---------------------------------------------------------------- */
+
+typedef struct py_call py_call;
+
+typedef struct py_operation {
+  PyMethodDef method;
+  void (*body)(py_call *call);
+  /* The rest is read from the signature that heads the docstring. */
+  PyObject *names[MAX_PARAMETERS];
+  bool required[MAX_PARAMETERS];
+  int count, positional, out;
+} py_operation;
+
+/* Defines `name`_operation; the function's body follows. */
+#define OPERATION(name, parameters, doc)                                                           \
+  static void name##_body(py_call *call);                                                          \
+  static py_operation name##_operation;                                                            \
+  static PyObject *name##_entry(PyObject *Py_UNUSED(module), PyObject *const *values,              \
+                                Py_ssize_t count, PyObject *keywords) {                            \
+    return py_invoke(&name##_operation, values, count, keywords);                                  \
+  }                                                                                                \
+  static py_operation name##_operation = {                                                         \
+      .method = {#name, (PyCFunction)(void (*)(void))name##_entry, METH_FASTCALL | METH_KEYWORDS,  \
+                 #name "(" parameters ")\n--\n\n" doc},                                            \
+      .body = name##_body};                                                                        \
+  static void name##_body(py_call *call)
+
+/* One list a family; NULL follows the last. */
+extern py_operation *const py_copy_operations[],
+    *const py_mask_operations[], *const py_index_operations[], *const py_softmax_operations[];
+
+bool py_read_signature(py_operation *operation);
+/* Sorts a vectorcall's values by parameter, with NULL for those left out. */
+bool py_bind(const py_operation *operation, PyObject *const *values, Py_ssize_t count,
+             PyObject *keywords, PyObject **arguments);
+
+/* ---- One call (call.c) ----------------------------------------------------------------------- */
+
+struct py_call {
+  const py_operation *operation;
+  PyObject *arguments[MAX_PARAMETERS];
+  bool failed;
+  tsv_context context;
+  const py_operand *first;  /* the tensor whose kind the results have */
+  const py_operand *anchor; /* the first one on an accelerator, which gives the stream */
+  int64_t elements;         /* of all tensors, up to a limit */
+  PyThreadState *thread;    /* set while the GIL is released */
+  PyObject *kept;           /* a list of objects that live until the call ends, or NULL */
+  PyObject *results[MAX_RESULTS];
+  const py_operand *written[MAX_RESULTS]; /* those that the caller supplied */
+  int result_count;
+  PyObject *result_type; /* if not NULL, it is called with the results */
+  int operand_count;
+  py_operand operands[MAX_OPERANDS];
+};
+
+PyObject *py_invoke(const py_operation *operation, PyObject *const *values, Py_ssize_t count,
+                    PyObject *keywords);
+
+/* Raises `type`, with the operation's name before a PyUnicode_FromFormat message. */
+void py_fail(py_call *call, PyObject *type, const char *format, ...);
+/* Puts the names of the operation and of a parameter before the message of a raised error. */
+void py_blame(py_call *call, int parameter);
+/* Raises the library's latest error, unless `status` is TSV_OK. Returns whether it is. */
+bool py_check(tsv_status status);
+
+py_operand *py_new_operand(py_call *call);
+/* Notes a tensor's size and, on an accelerator, its stream. */
+void py_admit(py_call *call, const py_operand *operand);
+/* Takes over a reference, and drops it when the call ends. */
+void py_keep(py_call *call, PyObject *object);
+/* Memory on the call's device, 16-byte aligned at least, until the call ends. */
+void *py_temporary(py_call *call, int64_t bytes);
+
+/* A call of the library goes between these two: `if (py_begin(c)) py_end(c, tsv_...(...));` */
+bool py_begin(py_call *call);
+void py_end(py_call *call, tsv_status status);
+
+/* ---- Arguments (arguments.c) ----------------------------------------------------------------- */
+
+typedef struct py_shape {
+  int rank;
+  int64_t extents[TSV_MAX_RANK];
+} py_shape;
+
+/* What stands in for a tensor after a failure. */
+extern const DLTensor py_placeholder;
+
+static inline bool py_given(const py_call *call, int parameter) {
+  return call->arguments[parameter] && call->arguments[parameter] != Py_None;
+}
+
+static inline tsv_dtype py_dtype_of(const DLTensor *tensor) {
+  return tsv_dtype_from_dlpack(tensor->dtype);
+}
+
+/* Reads `object`, which is `parameter` or a part of it. NULL after a failure. */
+const py_operand *py_operand_from(py_call *call, int parameter, PyObject *object, bool written);
+const DLTensor *py_tensor(py_call *call, int parameter);
+/* NULL for None. */
+const DLTensor *py_optional_tensor(py_call *call, int parameter);
+/* A number that is bound for `dtype`. NULL if it was left out. */
+const DLTensor *py_number(py_call *call, int parameter, tsv_dtype dtype);
+/* The same, or else a tensor, which must have `dtype` and the device of `beside`. */
+const DLTensor *py_number_or_tensor(py_call *call, int parameter, tsv_dtype dtype,
+                                    const DLTensor *beside);
+int64_t py_integer(py_call *call, int parameter);
+int py_axis(py_call *call, int parameter, int otherwise);
+bool py_flag(py_call *call, int parameter);
+tsv_dtype py_dtype(py_call *call, int parameter, tsv_dtype otherwise);
+py_shape py_shape_argument(py_call *call, int parameter);
+
+/* ---- Results (results.c) --------------------------------------------------------------------- */
+
+py_shape py_shape_of(const DLTensor *tensor);
+/* Where the two do not broadcast this is some shape, with which the library will say so. */
+py_shape py_broadcast(const DLTensor *a, const DLTensor *b);
+
+/* A new tensor of the kind of `like`, on its device. */
+PyObject *py_allocate(py_call *call, const py_operand *like, const py_shape *shape, tsv_dtype dtype,
+                      py_operand *operand);
+
+/* Says that there are several results, and so that `out` is a tuple. */
+void py_expect_results(py_call *call, int count);
+/* Whether `out` holds a tensor for that result. */
+bool py_supplied(const py_call *call, int result);
+/* Makes `object` that result. */
+const DLTensor *py_output(py_call *call, int result, PyObject *object);
+/* The tensor that `out` holds, or else a new one. The library checks the former's shape. */
+const DLTensor *py_result(py_call *call, int result, const py_shape *shape, tsv_dtype dtype);
+/* The same, for a shape that comes from `parameter`, which the library never sees. */
+const DLTensor *py_result_of_shape(py_call *call, int result, const py_shape *shape,
+                                   tsv_dtype dtype, int parameter);
+/* A gradient of the shape that `parameter` is. */
+const DLTensor *py_gradient(py_call *call, int result, int parameter, tsv_dtype dtype);
+/* NULL if neither `parameter` nor `out` asks for it. */
+const DLTensor *py_optional_gradient(py_call *call, int result, int parameter, tsv_dtype dtype);
+/* What the function returns. */
+PyObject *py_pack_results(const py_call *call);
+
+/* ---- The module (module.c, devices.c) -------------------------------------------------------- */
+
+extern PyObject *py_index_plan_type, *py_log_probs_type;
+extern PyMethodDef py_device_methods[];
+
+/* Notes that work is queued on `device`, for synchronize(). */
+void py_note_device(DLDevice device);
+
+static inline bool py_same_device(DLDevice a, DLDevice b) {
+  return a.device_type == b.device_type && a.device_id == b.device_id;
+}
+
+#endif

@@ -1,0 +1,40 @@
+/* The module tensieve._native. */
+#include "extension.h"
+
+PyObject *py_index_plan_type, *py_log_probs_type;
+
+static bool import_result_types(void) {
+  PyObject *types = PyImport_ImportModule("tensieve._types");
+  if (!types) return false;
+  py_index_plan_type = PyObject_GetAttrString(types, "IndexPlan");
+  py_log_probs_type = py_index_plan_type ? PyObject_GetAttrString(types, "LogProbs") : NULL;
+  Py_DECREF(types);
+  return py_log_probs_type != NULL;
+}
+
+static bool add_operations(PyObject *module, py_operation *const *operations) {
+  PyObject *package = PyUnicode_FromString("tensieve");
+  bool added = package != NULL;
+  for (; added && *operations; operations++) {
+    PyMethodDef *method = &(*operations)->method;
+    added = py_read_signature(*operations);
+    PyObject *function = added ? PyCFunction_NewEx(method, module, package) : NULL;
+    added = PyModule_AddObjectRef(module, method->ml_name, function) == 0;
+    Py_XDECREF(function);
+  }
+  Py_XDECREF(package);
+  return added;
+}
+
+PyMODINIT_FUNC PyInit__native(void) {
+  static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "tensieve._native",
+                                   .m_size = -1, .m_methods = py_device_methods};
+  PyObject *module = PyModule_Create(&definition);
+  if (module && import_result_types() && add_operations(module, py_copy_operations) &&
+      add_operations(module, py_mask_operations) && add_operations(module, py_index_operations) &&
+      add_operations(module, py_softmax_operations) &&
+      PyModule_AddStringConstant(module, "version", tsv_version()) == 0)
+    return module;
+  Py_XDECREF(module);
+  return NULL;
+}

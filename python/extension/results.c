@@ -1,0 +1,150 @@
+/* The results of a call: taken from `out`, or made by the framework of the first tensor. */
+#include "extension.h"
+
+py_shape py_shape_of(const DLTensor *tensor) {
+  py_shape shape = {.rank = tensor->ndim};
+  for (int axis = 0; axis < shape.rank; axis++)
+    shape.extents[axis] = tensor->shape[axis];
+  return shape;
+}
+
+py_shape py_broadcast(const DLTensor *a, const DLTensor *b) {
+  const DLTensor *shorter = a->ndim < b->ndim ? a : b;
+  py_shape shape = py_shape_of(shorter == a ? b : a);
+  int64_t *extents = shape.extents + (shape.rank - shorter->ndim);
+  for (int axis = 0; axis < shorter->ndim; axis++)
+    if (extents[axis] == 1) extents[axis] = shorter->shape[axis];
+  return shape;
+}
+
+static PyObject *as_tuple(int rank, const int64_t *extents) {
+  PyObject *tuple = PyTuple_New(rank);
+  for (int axis = 0; tuple && axis < rank; axis++) {
+    PyObject *extent = PyLong_FromLongLong(extents[axis]);
+    if (!extent || PyTuple_SetItem(tuple, axis, extent) < 0) Py_CLEAR(tuple);
+  }
+  return tuple;
+}
+
+static const char *problem_with(const py_shape *shape, tsv_dtype dtype) {
+  int64_t bytes = (int64_t)tsv_dtype_size(dtype);
+  for (int axis = 0; axis < shape->rank; axis++) {
+    const int64_t extent = shape->extents[axis];
+    if (extent < 0) return "has a negative extent";
+    if (extent > 0 && __builtin_mul_overflow(bytes, extent, &bytes)) return "overflows 64 bits";
+  }
+  return NULL;
+}
+
+/* The name that Framework.empty takes: None for the type of `like`. */
+static PyObject *name_for(tsv_dtype dtype, const py_operand *like) {
+  static PyObject *names[TSV_FLOAT8_E5M2 + 1];
+  if (dtype == py_dtype_of(&like->view)) return Py_None;
+  if (!names[dtype]) names[dtype] = PyUnicode_InternFromString(tsv_dtype_name(dtype));
+  return names[dtype];
+}
+
+PyObject *py_allocate(py_call *call, const py_operand *like, const py_shape *shape, tsv_dtype dtype,
+                      py_operand *operand) {
+  PyObject *name = name_for(dtype, like);
+  PyObject *extents = name ? as_tuple(shape->rank, shape->extents) : NULL;
+  const char *problem = problem_with(shape, dtype);
+  PyObject *tensor = NULL;
+  if (extents && problem)
+    py_fail(call, PyExc_ValueError, "a result of shape %R %s", extents, problem);
+  else if (extents && !like->framework->empty)
+    py_fail(call, PyExc_TypeError, "a new %R cannot be made, so out is needed",
+            Py_TYPE(like->object));
+  else if (extents)
+    tensor =
+        PyObject_CallFunctionObjArgs(like->framework->empty, like->object, extents, name, NULL);
+  Py_XDECREF(extents);
+
+  if (tensor && py_export(tensor, operand)) return tensor;
+  Py_XDECREF(tensor);
+  call->failed = true;
+  return NULL;
+}
+
+void py_expect_results(py_call *call, int count) {
+  call->result_count = count;
+  PyObject *out = call->arguments[call->operation->out];
+  if (py_given(call, call->operation->out) && !(PyTuple_Check(out) && PyTuple_Size(out) == count))
+    py_fail(call, PyExc_TypeError, "out must be a tuple of %d, each a tensor or None", count);
+}
+
+static PyObject *supplied(const py_call *call, int result) {
+  if (call->failed || !py_given(call, call->operation->out)) return NULL;
+  PyObject *out = call->arguments[call->operation->out];
+  if (call->result_count > 1) out = PyTuple_GetItem(out, result);
+  return out == Py_None ? NULL : out;
+}
+
+bool py_supplied(const py_call *call, int result) { return supplied(call, result) != NULL; }
+
+const DLTensor *py_output(py_call *call, int result, PyObject *object) {
+  const py_operand *operand = py_operand_from(call, call->operation->out, object, true);
+  if (!operand) return &py_placeholder;
+  call->written[result] = operand;
+  call->results[result] = Py_NewRef(object);
+  return &operand->view;
+}
+
+const DLTensor *py_result(py_call *call, int result, const py_shape *shape, tsv_dtype dtype) {
+  PyObject *out = supplied(call, result);
+  if (out) return py_output(call, result, out);
+  if (call->failed) return &py_placeholder;
+
+  py_operand *operand = py_new_operand(call);
+  call->results[result] = py_allocate(call, call->first, shape, dtype, operand);
+  if (call->failed) return &py_placeholder;
+  py_admit(call, operand);
+  return &operand->view;
+}
+
+const DLTensor *py_result_of_shape(py_call *call, int result, const py_shape *shape,
+                                   tsv_dtype dtype, int parameter) {
+  const DLTensor *out = py_result(call, result, shape, dtype);
+  bool same = out->ndim == shape->rank;
+  for (int axis = 0; same && axis < shape->rank; axis++)
+    same = out->shape[axis] == shape->extents[axis];
+  if (same || call->failed) return out;
+
+  PyObject *found = as_tuple(out->ndim, out->shape);
+  PyObject *wanted = found ? as_tuple(shape->rank, shape->extents) : NULL;
+  if (wanted)
+    py_fail(call, PyExc_ValueError, "out has shape %R, but %U asks for %R", found,
+            call->operation->names[parameter], wanted);
+  call->failed = true;
+  Py_XDECREF(found);
+  Py_XDECREF(wanted);
+  return out;
+}
+
+const DLTensor *py_gradient(py_call *call, int result, int parameter, tsv_dtype dtype) {
+  const py_shape shape = py_shape_argument(call, parameter);
+  return py_result_of_shape(call, result, &shape, dtype, parameter);
+}
+
+const DLTensor *py_optional_gradient(py_call *call, int result, int parameter, tsv_dtype dtype) {
+  if (py_given(call, parameter)) return py_gradient(call, result, parameter, dtype);
+  PyObject *out = supplied(call, result);
+  return out ? py_output(call, result, out) : NULL;
+}
+
+PyObject *py_pack_results(const py_call *call) {
+  if (call->result_count == 1) return Py_NewRef(call->results[0]);
+
+  PyObject *items[MAX_RESULTS] = {NULL};
+  bool all_supplied = true;
+  for (int result = 0; result < call->result_count; result++) {
+    items[result] = call->results[result] ? call->results[result] : Py_None;
+    if (call->results[result] && !call->written[result]) all_supplied = false;
+  }
+  PyObject *out = call->arguments[call->operation->out];
+  PyObject *type = call->result_type ? call->result_type : (PyObject *)&PyTuple_Type;
+  if (all_supplied && out && (PyObject *)Py_TYPE(out) == type) return Py_NewRef(out);
+  if (call->result_type)
+    return PyObject_CallFunctionObjArgs(call->result_type, items[0], items[1], items[2], NULL);
+  return PyTuple_Pack(call->result_count, items[0], items[1], items[2]);
+}

@@ -1,0 +1,74 @@
+"""The tensor kernels between the matrix products, for NumPy, PyTorch and CuPy.
+
+Each operation reads its tensors where they are, and returns the kind of its first one, on that
+framework's current stream. It also takes `out=`, a tuple if there are several results. Nothing is
+cast or moved silently, and no gradient is recorded.
+
+On an accelerator a bad index, target or count is found late: it is raised by `synchronize`, or by
+a later call. With TENSIEVE_SYNC=1 in the environment, each call waits and fails for itself.
+"""
+
+from . import _native
+from ._devices import devices, kernels
+from ._native import (
+    contiguous,
+    copy,
+    expand,
+    expand_grad,
+    fill,
+    get_num_threads,
+    index_add,
+    index_add_grad,
+    index_plan,
+    index_select,
+    index_select_grad,
+    load_plugin,
+    log_softmax,
+    log_softmax_grad,
+    masked_fill,
+    masked_fill_grad,
+    masked_scatter,
+    masked_scatter_grad,
+    masked_select,
+    masked_select_grad,
+    masked_select_padded,
+    set_num_threads,
+    synchronize,
+    target_log_prob,
+    target_log_prob_grad,
+)
+from ._types import IndexPlan, LogProbs
+
+__version__ = _native.version
+
+__all__ = [
+    "IndexPlan",
+    "LogProbs",
+    "contiguous",
+    "copy",
+    "devices",
+    "expand",
+    "expand_grad",
+    "fill",
+    "get_num_threads",
+    "index_add",
+    "index_add_grad",
+    "index_plan",
+    "index_select",
+    "index_select_grad",
+    "kernels",
+    "load_plugin",
+    "log_softmax",
+    "log_softmax_grad",
+    "masked_fill",
+    "masked_fill_grad",
+    "masked_scatter",
+    "masked_scatter_grad",
+    "masked_select",
+    "masked_select_grad",
+    "masked_select_padded",
+    "set_num_threads",
+    "synchronize",
+    "target_log_prob",
+    "target_log_prob_grad",
+]

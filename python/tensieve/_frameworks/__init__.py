@@ -1,0 +1,69 @@
+"""How the extension reads and makes the tensors of each framework.
+
+A framework's module is imported when one of its tensors first arrives, so never before the
+framework itself. To add one, write a module with a `describe` and list it in `_MODULES`.
+"""
+
+import importlib
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+
+class Sign(NamedTuple):
+    """An attribute, of `owner` or else of the tensor, that seldom is anything but `usual`."""
+
+    owner: object
+    attribute: str
+    usual: object
+
+
+class Framework(NamedTuple):
+    """The extension reads these fields by position."""
+
+    # Gives a DLPack capsule, a NumPy __array_struct__, or for a CUDA array with a NumPy dtype the
+    # tuple (address, device, shape, strides in bytes).
+    export: Callable[[Any], object]
+    # The capsule of DLPack's C exchange table, which then replaces `export` and `stream`.
+    exchange: object = None
+    # The library's name for one of the framework's types.
+    dtype_name: Callable[[Any], str] = str
+    # (like, shape, dtype name or None for that of `like`): a new tensor on the device of `like`.
+    empty: Callable[[Any, tuple[int, ...], str | None], Any] | None = None
+    # The address of a device's current stream. Without it, the default stream is used.
+    stream: Callable[[int], int] | None = None
+    # Quick tests for a tensor that needs `vet`: at most two signs, and a predicate. A complex
+    # tensor always does.
+    signs: tuple[Sign, ...] = ()
+    is_lazy: Callable[[Any], bool] | None = None
+    # (tensor, whether it is written): raises, or gives a tensor whose memory holds its values.
+    vet: Callable[[Any, bool], Any] | None = None
+    # Told of each tensor that was written through `out`.
+    mark_written: Callable[[Any], None] | None = None
+    # (host tensor, device tensor): told of each copy that was queued between the two.
+    keep_alive: Callable[[Any, Any], None] | None = None
+
+
+_MODULES = {
+    ("numpy", "ndarray"): "numpy",
+    ("numpy", "generic"): "numpy",
+    ("torch", "Tensor"): "torch",
+    ("cupy", "ndarray"): "cupy",
+}
+
+
+def _export_dlpack(tensor: Any) -> object:
+    try:
+        return tensor.__dlpack__(max_version=(1, 0))
+    except TypeError:  # A producer from before DLPack 1.0.
+        return tensor.__dlpack__()
+
+
+def framework_of(kind: type) -> Framework:
+    """The extension asks once for each type."""
+    for base in kind.__mro__:
+        if name := _MODULES.get((base.__module__, base.__name__)):
+            framework: Framework = importlib.import_module(f"{__name__}.{name}").describe(kind)
+            return framework
+    if hasattr(kind, "__dlpack__"):
+        return Framework(export=_export_dlpack)
+    raise TypeError(f"expected a NumPy, PyTorch, CuPy or DLPack array, but got {kind.__name__}")

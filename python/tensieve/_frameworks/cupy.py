@@ -1,0 +1,27 @@
+"""CuPy's arrays."""
+
+from typing import Any
+
+import cupy
+
+from . import Framework
+from .numpy import dtype_name
+
+
+def _export(array: Any) -> object:
+    # CuPy's __dlpack__ divides strides as unsigned numbers, which garbles negative ones.
+    memory = array.data
+    return memory.ptr, memory.device_id, array.shape, array.strides
+
+
+def _empty(like: Any, shape: tuple[int, ...], dtype: str | None) -> Any:
+    with like.device:
+        return cupy.ndarray(shape, dtype or like.dtype)
+
+
+def _stream(device: int) -> int:
+    return int(cupy.cuda.get_current_stream(device).ptr)
+
+
+def describe(kind: type) -> Framework:
+    return Framework(export=_export, dtype_name=dtype_name, empty=_empty, stream=_stream)

@@ -1,0 +1,33 @@
+"""NumPy's arrays and scalars, with the types of ml_dtypes."""
+
+from operator import attrgetter
+from typing import Any
+
+import numpy as np
+
+from . import Framework
+
+
+def dtype_name(dtype: Any) -> str:
+    dtype = np.dtype(dtype)
+    if not dtype.isnative:
+        raise TypeError(f"the type {dtype} is byte-swapped; convert it with astype({dtype.name!r})")
+    return str(dtype.name)
+
+
+def _empty(like: Any, shape: tuple[int, ...], dtype: str | None) -> Any:
+    return np.empty(shape, dtype or like.dtype)
+
+
+def _export_scalar(scalar: np.generic) -> object:
+    # A scalar's own interface offers a writable copy.
+    array: Any = np.asarray(scalar)
+    array.flags.writeable = False
+    return array.__array_struct__
+
+
+def describe(kind: type) -> Framework:
+    if any(base.__name__ == "MaskedArray" for base in kind.__mro__):
+        raise TypeError("a MaskedArray would lose its mask; pass its data and mask apart")
+    export = _export_scalar if issubclass(kind, np.generic) else attrgetter("__array_struct__")
+    return Framework(export=export, dtype_name=dtype_name, empty=_empty)

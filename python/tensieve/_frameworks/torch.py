@@ -1,0 +1,84 @@
+"""PyTorch's tensors."""
+
+from collections import deque
+from threading import Lock
+from typing import Any
+
+import torch
+from torch.autograd import forward_ad
+from torch.utils.dlpack import to_dlpack
+
+from . import Framework, Sign
+
+
+class OutOfMemoryError(MemoryError, torch.cuda.OutOfMemoryError):
+    """Both what Tensieve promises, and what PyTorch programs catch to try a smaller batch."""
+
+
+def _dtype_name(dtype: object) -> str:
+    return str(dtype).removeprefix("torch.")
+
+
+def _empty(like: torch.Tensor, shape: tuple[int, ...], dtype: str | None) -> torch.Tensor:
+    try:
+        if dtype is None:
+            return like.new_empty(shape)
+        return like.new_empty(shape, dtype=getattr(torch, dtype))
+    except RuntimeError as error:
+        if isinstance(error, torch.cuda.OutOfMemoryError) or "allocate memory" in str(error):
+            raise OutOfMemoryError(*error.args) from None
+        raise
+
+
+def _stream(device: int) -> int:
+    return int(torch.cuda.current_stream(device).cuda_stream)
+
+
+def _vet(tensor: torch.Tensor, written: bool) -> torch.Tensor:
+    if tensor.requires_grad and torch.is_grad_enabled():
+        raise RuntimeError(
+            "the tensor is recording a gradient, which would be lost; use tensieve.torch, "
+            "torch.no_grad() or detach()"
+        )
+    if forward_ad._current_level >= 0 and forward_ad.unpack_dual(tensor).tangent is not None:
+        raise RuntimeError("the tensor is recording a forward gradient, which would be lost")
+    if not (tensor.is_conj() or tensor.is_neg()):
+        return tensor
+    if written:
+        raise ValueError("a lazily conjugated or negated view cannot be written")
+    return tensor.resolve_conj().resolve_neg()
+
+
+_transfers: deque[tuple[Any, torch.Tensor]] = deque()
+_transfers_lock = Lock()
+
+
+def _keep_alive(host: object, other: torch.Tensor) -> None:
+    """PyTorch does not know of our transfer, and would hand out the pinned block again."""
+    if not isinstance(host, torch.Tensor) or not host.is_pinned():
+        return
+    if torch.cuda.is_current_stream_capturing():  # A graph's owner keeps its tensors alive.
+        return
+    with _transfers_lock:
+        while _transfers and _transfers[0][0].query():
+            _transfers.popleft()
+        stream: Any = torch.cuda.current_stream(other.device)
+        _transfers.append((stream.record_event(), host))
+
+
+def describe(kind: type[torch.Tensor]) -> Framework:
+    # Such a tensor's address, if it has one, says nothing of its values.
+    if kind.__torch_dispatch__ is not torch.Tensor.__torch_dispatch__:
+        raise TypeError(f"a {kind.__name__} overrides __torch_dispatch__; pass a plain tensor")
+    return Framework(
+        export=to_dlpack,
+        exchange=getattr(kind, "__dlpack_c_exchange_api__", None),
+        dtype_name=_dtype_name,
+        empty=_empty,
+        stream=_stream,
+        signs=(Sign(None, "requires_grad", False), Sign(forward_ad, "_current_level", -1)),
+        is_lazy=torch.Tensor.is_neg,
+        vet=_vet,
+        mark_written=torch.autograd.graph.increment_version,
+        keep_alive=_keep_alive,
+    )

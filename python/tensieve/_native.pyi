@@ -1,0 +1,149 @@
+import os
+from collections.abc import Sequence
+from typing import Any, Literal, SupportsIndex, TypeAlias, TypeVar
+
+from ._types import IndexPlan, LogProbs
+
+# The kind of tensor that comes back. The others may be of any framework.
+_Array = TypeVar("_Array")
+_Tensor: TypeAlias = Any
+_Shape: TypeAlias = SupportsIndex | Sequence[SupportsIndex]
+_Negative: TypeAlias = Literal["wrap", "error", "skip"]
+_Pair: TypeAlias = tuple[_Array | None, _Array | None]
+
+version: str
+
+def copy(source: _Tensor, *, out: _Array) -> _Array: ...
+def fill(out: _Array, value: complex | _Tensor) -> _Array: ...
+def contiguous(x: _Array, *, out: _Array | None = None) -> _Array: ...
+def expand(x: _Array, shape: _Shape, *, out: _Array | None = None) -> _Array: ...
+def expand_grad(out_grad: _Array, x_shape: _Shape, *, out: _Array | None = None) -> _Array: ...
+def masked_fill(
+    x: _Array, mask: _Tensor, value: complex | _Tensor, *, out: _Array | None = None
+) -> _Array: ...
+def masked_fill_grad(
+    out_grad: _Array,
+    mask: _Tensor,
+    x_shape: _Shape | None = None,
+    value_shape: _Shape | None = None,
+    *,
+    out: _Pair[_Array] | None = None,
+) -> _Pair[_Array]: ...
+def masked_select(x: _Array, mask: _Tensor, *, out: _Array | None = None) -> _Array: ...
+def masked_select_padded(
+    x: _Array,
+    mask: _Tensor,
+    size: SupportsIndex,
+    fill_value: complex | _Tensor = 0,
+    *,
+    out: _Pair[_Array] | None = None,
+) -> tuple[_Array, _Array]: ...
+def masked_select_grad(
+    out_grad: _Array,
+    mask: _Tensor,
+    x_shape: _Shape,
+    *,
+    padded: bool = False,
+    out: _Array | None = None,
+) -> _Array: ...
+def masked_scatter(
+    x: _Array, mask: _Tensor, source: _Tensor, *, out: _Array | None = None
+) -> _Array: ...
+def masked_scatter_grad(
+    out_grad: _Array,
+    mask: _Tensor,
+    x_shape: _Shape | None = None,
+    source_shape: _Shape | None = None,
+    *,
+    out: _Pair[_Array] | None = None,
+) -> _Pair[_Array]: ...
+def index_select(
+    x: _Array,
+    index: _Tensor | IndexPlan,
+    axis: SupportsIndex = 0,
+    *,
+    negative: _Negative = "wrap",
+    out: _Array | None = None,
+) -> _Array: ...
+def index_select_grad(
+    out_grad: _Array,
+    index: _Tensor | IndexPlan,
+    x_shape: _Shape,
+    axis: SupportsIndex = 0,
+    *,
+    negative: _Negative = "wrap",
+    out: _Array | None = None,
+) -> _Array: ...
+def index_add(
+    x: _Array,
+    index: _Tensor | IndexPlan,
+    source: _Tensor,
+    axis: SupportsIndex = 0,
+    *,
+    alpha: float = 1,
+    negative: _Negative = "wrap",
+    out: _Array | None = None,
+) -> _Array: ...
+def index_add_grad(
+    out_grad: _Array,
+    index: _Tensor | IndexPlan,
+    axis: SupportsIndex = 0,
+    *,
+    alpha: float = 1,
+    negative: _Negative = "wrap",
+    out: _Array | None = None,
+) -> _Array: ...
+def index_plan(
+    index: _Tensor,
+    size: SupportsIndex,
+    *,
+    negative: _Negative = "wrap",
+    out: IndexPlan | None = None,
+) -> IndexPlan: ...
+def log_softmax(
+    x: _Array,
+    axis: SupportsIndex = -1,
+    *,
+    mask: _Tensor | None = None,
+    dtype: object = None,
+    out: _Array | None = None,
+) -> _Array: ...
+def log_softmax_grad(
+    y: _Array,
+    y_grad: _Tensor,
+    axis: SupportsIndex = -1,
+    *,
+    mask: _Tensor | None = None,
+    dtype: object = None,
+    out: _Array | None = None,
+) -> _Array: ...
+def target_log_prob(
+    logits: _Array,
+    target: _Tensor | None,
+    *,
+    mask: _Tensor | None = None,
+    temperature: float | _Tensor = 1,
+    ignore_index: SupportsIndex | None = None,
+    entropy: bool = False,
+    out: tuple[_Array | None, _Array | None, _Array | None] | None = None,
+) -> LogProbs[_Array]: ...
+def target_log_prob_grad(
+    log_prob_grad: _Array | None,
+    logits: _Array,
+    target: _Tensor | None,
+    stats: _Tensor,
+    *,
+    entropy_grad: _Tensor | None = None,
+    mask: _Tensor | None = None,
+    temperature: float | _Tensor = 1,
+    ignore_index: SupportsIndex | None = None,
+    vocab_start: SupportsIndex | None = None,
+    out: _Array | None = None,
+) -> _Array: ...
+def synchronize(device: str | None = None) -> None: ...
+def load_plugin(path: str | os.PathLike[str]) -> None: ...
+def set_num_threads(n: int) -> None: ...
+def get_num_threads() -> int: ...
+def device_descriptions() -> list[tuple[str, str]]: ...
+def backend_problems() -> list[tuple[str, str]]: ...
+def kernel_types(device: str, /) -> list[tuple[str, list[str]]]: ...

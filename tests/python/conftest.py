@@ -1,0 +1,43 @@
+import pytest
+
+import tensieve
+from kinds import CuPy, NumPy, Torch
+
+KINDS = {
+    "numpy": NumPy,
+    "torch": lambda: Torch("cpu"),
+    "torch-cuda": lambda: Torch("cuda:0"),
+    "cupy": CuPy,
+}
+HOST = ["numpy", "torch"]
+GPU = [pytest.param(name, marks=pytest.mark.gpu) for name in ("torch-cuda", "cupy")]
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and "cuda:0" not in tensieve.devices():
+        pytest.skip("Tensieve finds no CUDA device; python -m tensieve says why")
+
+
+@pytest.fixture(params=HOST + GPU, scope="session")
+def kind(request):
+    """Each framework on each device."""
+    return KINDS[request.param]()
+
+
+@pytest.fixture(params=GPU, scope="session")
+def gpu(request):
+    return KINDS[request.param]()
+
+
+@pytest.fixture(autouse=True)
+def no_late_error():
+    """Blames an error that is found late on the test that caused it."""
+    yield
+    tensieve.synchronize()
+
+
+@pytest.fixture
+def set_threads():
+    before = tensieve.get_num_threads()
+    yield tensieve.set_num_threads
+    tensieve.set_num_threads(before)

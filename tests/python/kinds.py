@@ -1,0 +1,175 @@
+"""The kinds of tensor under test. Tests speak NumPy; a kind carries arrays there and back."""
+
+import contextlib
+import os
+import subprocess
+import sys
+import textwrap
+
+import ml_dtypes
+import numpy as np
+import pytest
+from numpy.lib.array_utils import byte_bounds
+
+import tensieve
+
+BFLOAT16 = np.dtype(ml_dtypes.bfloat16)
+INTEGERS = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
+FLOATS = ["float16", "bfloat16", "float32", "float64"]
+ADDED = ["bool", *INTEGERS, *FLOATS, "complex64", "complex128"]
+MOVED = [*ADDED, "float8_e4m3fn", "float8_e5m2"]
+
+
+def span_of(array):
+    """A copy of the bytes that `array` spans, and where its first element lies in them."""
+    if array.size == 0:
+        return np.zeros(16, np.uint8), 0
+    low, high = byte_bounds(array)
+    span = np.zeros(high - low, np.uint8)
+    offset = array.ctypes.data - low
+    np.ndarray(array.shape, array.dtype, span, offset, array.strides)[...] = array
+    return span, offset
+
+
+class Kind:
+    device = "cpu"
+
+    def put(self, values, dtype=None):
+        """A new tensor with the values and, where the framework allows, the strides of an array."""
+        return self.from_numpy(np.asarray(values, dtype))
+
+    def full(self, shape, value, dtype="float32"):
+        return self.put(np.full(shape, value, dtype))
+
+    def check(self, tensor, expected, tolerance=0):
+        """`tensor` is of this kind and equals `expected`: bit for bit, if that is an array."""
+        assert self.owns(tensor)
+        found = self.get(tensor)
+        typed = isinstance(expected, np.ndarray | np.generic)
+        assert found.shape == np.shape(expected)
+        if tolerance:
+            found, expected = found.astype(np.float64), np.asarray(expected, np.float64)
+            np.testing.assert_allclose(found, expected, rtol=tolerance, atol=tolerance)
+        elif not typed:
+            np.testing.assert_array_equal(found, np.array(expected, found.dtype))
+        else:
+            assert found.dtype == expected.dtype
+            assert found.tobytes() == expected.tobytes(), f"{found!r} is not {expected!r}"
+
+    @contextlib.contextmanager
+    def raises_late(self, error, match=None):
+        with pytest.raises(error, match=match):  # noqa: PT012
+            yield
+            if self.device != "cpu":
+                tensieve.synchronize(self.device)
+
+
+class NumPy(Kind):
+    def from_numpy(self, array):
+        return np.ndarray(array.shape, array.dtype, *span_of(array), array.strides)
+
+    def get(self, tensor):
+        return tensor
+
+    def owns(self, tensor):
+        return type(tensor) is np.ndarray
+
+    def dtype(self, name):
+        return np.dtype(name)
+
+
+class Torch(Kind):
+    def __init__(self, device):
+        self.torch = pytest.importorskip("torch")
+        self.device = device
+        if device != "cpu" and not self.torch.cuda.is_available():
+            pytest.skip("PyTorch finds no CUDA device")
+
+    def from_numpy(self, array):
+        if min(array.strides, default=0) < 0:
+            array = array.copy()
+        flat = self.torch.from_numpy(span_of(array)[0]).to(self.device)
+        strides = [stride // array.itemsize for stride in array.strides]
+        return flat.view(self.dtype(array.dtype.name)).as_strided(array.shape, strides)
+
+    def get(self, tensor):
+        dtype = np.dtype(str(tensor.dtype).removeprefix("torch."))
+        if tensor.numel() == 0:
+            return np.empty(tensor.shape, dtype)
+        storage = tensor.new_empty(0, dtype=self.torch.uint8).set_(tensor.untyped_storage())
+        offset, *strides = (n * dtype.itemsize for n in (tensor.storage_offset(), *tensor.stride()))
+        return np.ndarray(tensor.shape, dtype, storage.cpu().numpy(), offset, strides)
+
+    def owns(self, tensor):
+        return type(tensor) is self.torch.Tensor and str(tensor.device) == self.device
+
+    def dtype(self, name):
+        return getattr(self.torch, name)
+
+
+class CuPy(Kind):
+    """Moves only raw bytes, since CuPy would compile a kernel for anything else."""
+
+    device = "cuda:0"
+    dtype = NumPy.dtype
+
+    def __init__(self):
+        self.cupy = pytest.importorskip("cupy")
+
+    def from_numpy(self, array):
+        flat = self.cupy.asarray(span_of(array)[0])
+        strides = [abs(stride) for stride in array.strides]
+        try:
+            tensor = self.cupy.ndarray(array.shape, array.dtype, flat.data, strides)
+        except (TypeError, ValueError):
+            if array.dtype.isbuiltin == 1:
+                raise
+            pytest.skip(f"CuPy has no {array.dtype}")
+        return tensor[(*(slice(None, None, -1 if s < 0 else 1) for s in array.strides), ...)]
+
+    def get(self, tensor):
+        if tensor.size == 0:
+            return np.empty(tensor.shape, tensor.dtype)
+        memory = tensor.data.mem
+        flat = self.cupy.ndarray(memory.size, np.uint8, self.cupy.cuda.MemoryPointer(memory, 0))
+        offset = tensor.data.ptr - memory.ptr
+        return np.ndarray(tensor.shape, tensor.dtype, flat.get(), offset, tensor.strides)
+
+    def owns(self, tensor):
+        return type(tensor) is self.cupy.ndarray
+
+
+def sample(shape, dtype="float32", seed=0):
+    """Small whole numbers, which every type holds and adds exactly."""
+    values = np.random.default_rng(seed).integers(0, 2 if dtype == "bool" else 4, shape)
+    values = values + 1j * (3 - values) if "complex" in str(dtype) else values
+    return np.asarray(values).astype(dtype)
+
+
+def random_bits(shape, dtype, seed=0):
+    """Every pattern, NaN payloads included, which moving must keep."""
+    if dtype == "bool":
+        return sample(shape, dtype, seed)
+    count = int(np.prod(shape)) * np.dtype(dtype).itemsize
+    return np.random.default_rng(seed).integers(0, 256, count, np.uint8).view(dtype).reshape(shape)
+
+
+def normal(shape, dtype="float32", seed=0):
+    return np.asarray(np.random.default_rng(seed).standard_normal(shape)).astype(dtype)
+
+
+def run_python(*arguments, **environment):
+    """A fresh process that must succeed."""
+    process = subprocess.run(
+        [sys.executable, *arguments],
+        env=os.environ | environment,
+        capture_output=True,
+        text=True,
+        timeout=120,
+    )
+    assert process.returncode == 0, process.stderr
+    return process
+
+
+def run_script(script, **environment):
+    return run_python("-c", textwrap.dedent(script), **environment)
