@@ -6,7 +6,8 @@ set(package ${CMAKE_CURRENT_BINARY_DIR}/tensieve)
 file(GLOB sources CONFIGURE_DEPENDS extension/*.c)
 add_library(tensieve_native MODULE ${sources})
 target_compile_definitions(tensieve_native PRIVATE Py_LIMITED_API=0x030B0000)
-target_link_libraries(tensieve_native PRIVATE tensieve_static Python::Module)
+target_link_libraries(tensieve_native PRIVATE
+                      $<LINK_LIBRARY:WHOLE_ARCHIVE,tensieve_static> Python::Module)
 target_link_options(tensieve_native PRIVATE
                     LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/extension/exports.map)
 set_target_properties(tensieve_native PROPERTIES
