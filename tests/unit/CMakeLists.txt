@@ -1,0 +1,23 @@
+find_path(CMOCKA_INCLUDE_DIR cmocka.h)
+find_library(CMOCKA_LIBRARY cmocka)
+if(NOT CMOCKA_INCLUDE_DIR OR NOT CMOCKA_LIBRARY)
+  add_test(NAME unit COMMAND ${CMAKE_COMMAND} -E echo "skipped: install libcmocka-dev")
+  set_tests_properties(unit PROPERTIES SKIP_REGULAR_EXPRESSION skipped)
+  return()
+endif()
+
+add_library(mock_device MODULE mock_device.c)
+target_link_libraries(mock_device PRIVATE tensieve_headers)
+
+foreach(name arguments context plugins scalars threads)
+  add_executable(test_${name} test_${name}.c)
+  target_include_directories(test_${name} SYSTEM PRIVATE ${CMOCKA_INCLUDE_DIR})
+  target_compile_definitions(test_${name} PRIVATE _GNU_SOURCE)
+  target_link_libraries(test_${name} PRIVATE tensieve::tensieve ${CMOCKA_LIBRARY} Threads::Threads m)
+  add_test(NAME unit.${name} COMMAND test_${name})
+  set_tests_properties(unit.${name} PROPERTIES TIMEOUT 300)
+endforeach()
+
+add_dependencies(test_plugins mock_device)
+target_compile_definitions(test_plugins PRIVATE MOCK_DEVICE="$<TARGET_FILE:mock_device>"
+                           NOT_A_PLUGIN="$<TARGET_FILE:tensieve_shared>")
