@@ -1,0 +1,93 @@
+#include "copy/patch.h"
+
+enum {
+  /* Below this many columns, a strided loop does better to run down the rows. */
+  FEW_COLUMNS = 8,
+  /* The rows of one such pass, few enough to be in the cache for the next. */
+  PASS_ROWS = 128,
+};
+
+static void copy_rows(patch to, patch from, int64_t rows, int64_t bytes) {
+  for (int64_t row = 0; row < rows; row++)
+    copy_bytes(to.at + row * to.row_step, from.at + row * from.row_step, bytes);
+}
+
+static void stream_rows(patch to, patch from, int64_t rows, int64_t bytes) {
+  const bool scattered = rows > 1 && from.row_step != bytes && bytes <= PREFETCH_BYTES;
+  const int64_t ahead = scattered ? PREFETCH_BYTES / max64(bytes, CACHE_LINE) : 0;
+  for (int64_t row = 0; row < rows; row++) {
+    if (scattered) prefetch_run(from.at, (row + ahead) * from.row_step, bytes);
+    stream_bytes(to.at + row * to.row_step, from.at + row * from.row_step, bytes);
+  }
+}
+
+/* A line's worth of one element, and one more so that it can be read from any phase. */
+typedef struct pattern {
+  _Alignas(CACHE_LINE) char bytes[CACHE_LINE + MAX_WIDTH];
+} pattern;
+
+ALWAYS_INLINE void make_pattern(pattern *line, const char *element, int width) {
+  char copy[MAX_WIDTH];
+  memcpy(copy, element, (size_t)width);
+  for (size_t i = 0; i < sizeof line->bytes; i += (size_t)width)
+    memcpy(line->bytes + i, copy, (size_t)width);
+}
+
+ALWAYS_INLINE void fill_bytes(char *to, const pattern *line, int64_t bytes, bool stream) {
+  if (bytes <= CACHE_LINE) {
+    copy_bytes(to, line->bytes, bytes);
+    return;
+  }
+  int64_t done = bytes_to_line(to);
+  const char *in_phase = line->bytes + done % MAX_WIDTH;
+  const vbytes v = bytes_load(in_phase);
+  if (done) copy_bytes(to, line->bytes, done);
+  for (; done + CACHE_LINE <= bytes; done += CACHE_LINE)
+    for (int i = 0; i < CACHE_LINE; i += VEC_BYTES)
+      stream ? bytes_stream(to + done + i, v) : bytes_store(to + done + i, v);
+  if (done < bytes) copy_bytes(to + done, in_phase, (bytes - done) % CACHE_LINE);
+}
+
+ALWAYS_INLINE void fill_rows(patch to, patch from, extent size, bool stream, int width) {
+  pattern line;
+  for (int64_t row = 0; row < size.rows; row++) {
+    if (row == 0 || from.row_step) make_pattern(&line, from.at + row * from.row_step, width);
+    fill_bytes(to.at + row * to.row_step, &line, size.columns * width, stream);
+  }
+}
+
+ALWAYS_INLINE void copy_strided(char *to, int64_t to_step, const char *from, int64_t from_step,
+                                int64_t count, int width) {
+#pragma GCC unroll 4
+  for (int64_t i = 0; i < count; i++)
+    memcpy(to + i * to_step, from + i * from_step, (size_t)width);
+}
+
+ALWAYS_INLINE void copy_elements(patch to, patch from, extent size, int width) {
+  if (size.columns >= min64(FEW_COLUMNS, size.rows)) {
+    for (int64_t row = 0; row < size.rows; row++)
+      copy_strided(to.at + row * to.row_step, to.column_step, from.at + row * from.row_step,
+                   from.column_step, size.columns, width);
+    return;
+  }
+  for (int64_t row = 0; row < size.rows; row += PASS_ROWS)
+    for (int64_t column = 0; column < size.columns; column++)
+      copy_strided(to.at + row * to.row_step + column * to.column_step, to.row_step,
+                   from.at + row * from.row_step + column * from.column_step, from.row_step,
+                   min64(PASS_ROWS, size.rows - row), width);
+}
+
+static bool rows_join(const patch *view, extent size) {
+  return view->row_step == view->column_step * size.columns;
+}
+
+void ISA(copy_patch)(const patch *to, const patch *from, extent size, int width, bool stream) {
+  if (rows_join(to, size) && rows_join(from, size)) size = (extent){1, size.rows * size.columns};
+  const bool runs = to->column_step == width && size.columns > 2;
+  if (runs && from->column_step == width)
+    (stream ? stream_rows : copy_rows)(*to, *from, size.rows, size.columns * width);
+  else if (runs && from->column_step == 0)
+    WITH_WIDTH(width, fill_rows, *to, *from, size, stream);
+  else
+    WITH_WIDTH(width, copy_elements, *to, *from, size);
+}
