@@ -1,0 +1,30 @@
+/* Compressing and expanding one dense block under a private copy of its bits. */
+#ifndef TSV_CPU_PACK_H
+#define TSV_CPU_PACK_H
+
+#include "copy/bytes.h"
+#include "mask/scan.h"
+
+enum {
+  PACK_ELEMENTS = 4096,
+  /* How far past its last element `packed` may be touched. */
+  PACK_SPARE_BYTES = 128,
+};
+
+typedef struct block_bits {
+  int64_t length; /* at most PACK_ELEMENTS; the bits after it are clear */
+  int64_t set;
+  uint64_t words[PACK_ELEMENTS / WORD_BITS + 1];
+} block_bits;
+
+/* Whether visiting the set bits beats shuffling every vector. */
+static inline bool is_sparse(const block_bits *bits, int width) {
+  return width == MAX_WIDTH || bits->set * (width == 8 ? 8 : 16) < bits->length;
+}
+
+void ISA(compress)(char *packed, const char *from, const block_bits *bits, int width);
+
+/* `rest` gives the places that are not selected, and may be `to`. */
+void ISA(expand)(char *to, const char *packed, const char *rest, const block_bits *bits, int width);
+
+#endif

@@ -1,0 +1,52 @@
+/* A mask's scan: its elements as bits, in groups that each know how many are set before them. A
+ * last group follows the last element, so that any number up to `elements` can be asked about. */
+#ifndef TSV_CPU_SCAN_H
+#define TSV_CPU_SCAN_H
+
+#include "common/base.h"
+
+enum { WORD_BITS = 64, GROUP_WORDS = 8, GROUP_BITS = GROUP_WORDS * WORD_BITS };
+
+/* The counts come first, one a group, and then the words. */
+typedef struct scan {
+  uint64_t *before;
+  uint64_t *words;
+} scan;
+
+static inline int64_t scan_groups(int64_t elements) { return elements / GROUP_BITS + 1; }
+static inline int64_t scan_words(int64_t elements) { return elements / WORD_BITS + 1; }
+
+static inline scan open_scan(const tsv_operand *operand, int64_t elements) {
+  uint64_t *start = (uint64_t *)address(operand);
+  return (scan){start, start + scan_groups(elements)};
+}
+
+/* `count` is from 0 to 64. */
+static inline uint64_t low_bits(int64_t count) {
+  return count < WORD_BITS ? ((uint64_t)1 << count) - 1 : UINT64_MAX;
+}
+
+static inline int64_t count_bits(uint64_t word) { return __builtin_popcountll(word); }
+
+static inline bool is_set(scan bits, uint64_t number) {
+  return bits.words[number / WORD_BITS] >> number % WORD_BITS & 1;
+}
+
+/* From 1 to 64 bits, from `number` on. */
+static inline uint64_t read_bits(scan bits, uint64_t number, int64_t count) {
+  const uint64_t *word = bits.words + number / WORD_BITS;
+  const int64_t shift = (int64_t)(number % WORD_BITS);
+  const uint64_t upper = shift + count > WORD_BITS ? word[1] << (WORD_BITS - shift) : 0;
+  return (word[0] >> shift | upper) & low_bits(count);
+}
+
+/* Unsigned, so that a corrupt scan gives a wrong number but no overflow. */
+static inline uint64_t set_before(scan bits, int64_t number) {
+  uint64_t count = bits.before[number / GROUP_BITS];
+  for (int64_t word = number / GROUP_BITS * GROUP_WORDS; word < number / WORD_BITS; word++)
+    count += (uint64_t)count_bits(bits.words[word]);
+  return count +
+         (uint64_t)count_bits(bits.words[number / WORD_BITS] & low_bits(number % WORD_BITS));
+}
+
+#endif

@@ -1,0 +1,269 @@
+/* compact and spread. A task asks the scan where its first block starts in `packed`, and counts on
+ * from there. It works from a copy of the bits and clips them to `packed`, so it stays in bounds
+ * whatever the scan holds or becomes. */
+#include "copy/blocks.h"
+#include "kernels.h"
+#include "mask/pack.h"
+
+enum { X, SCAN, OUT, OPERANDS };
+
+enum {
+  BLOCK_BYTES = 8192,
+  /* From here on, rows that share a bit are copied whole. */
+  WHOLE_ROW_BYTES = 64,
+};
+
+typedef struct job {
+  const tsv_selection_plan *plan;
+  scan bits;
+  blocks grid;
+  char *packed;
+  int64_t packed_step;
+  bool stream;
+} job;
+
+/* How many places before the block are selected, or the length of `packed` if that is less. */
+static int64_t selected_before(const job *work, const block *here) {
+  const tsv_selection_plan *plan = work->plan;
+  uint64_t selected = 0;
+  int64_t number = 0, own_after = plan->elements, repeats_after = plan->repeats;
+  for (int axis = 0; axis < plan->rank; axis++) {
+    const int64_t at = axis == plan->rank - 1   ? here->column
+                       : axis == plan->rank - 2 ? here->row
+                                                : here->outer.at[axis];
+    const int64_t step = plan->scan_steps[axis];
+    if (step)
+      own_after = step;
+    else
+      repeats_after /= plan->shape[axis];
+    if (at == 0) continue;
+    const uint64_t set = set_before(work->bits, number + (step ? at * step : own_after)) -
+                         set_before(work->bits, number);
+    selected += set * (uint64_t)(step ? repeats_after : at * repeats_after);
+    number += at * step;
+  }
+  return selected < (uint64_t)plan->length ? (int64_t)selected : plan->length;
+}
+
+/* ---- Rows that share a bit ------------------------------------------------------------------- */
+
+static int64_t row_share(const job *work, const block *here, int64_t row, int64_t position) {
+  const int64_t number = block_offset(here, &work->grid, SCAN) + row * work->grid.row_stride[SCAN];
+  if (!is_set(work->bits, (uint64_t)number)) return 0;
+  return min64(here->size.columns, work->plan->length - position);
+}
+
+static void compact_rows(int64_t begin, int64_t end, void *arg) {
+  const job *work = arg;
+  const int width = work->plan->width;
+  block here;
+  block_seek(&here, &work->grid, OPERANDS, begin);
+  int64_t position = selected_before(work, &here);
+  for (int64_t i = begin; i < end; i++, block_next(&here, &work->grid, OPERANDS)) {
+    const patch x = block_patch(&here, &work->grid, X, &work->plan->x, width);
+    for (int64_t row = 0; row < here.size.rows; row++) {
+      const int64_t count = row_share(work, &here, row, position);
+      if (count == 0) continue;
+      copy_run(work->packed + position * work->packed_step, work->packed_step,
+               x.at + row * x.row_step, x.column_step, count, width, work->stream);
+      position += count;
+    }
+  }
+  finish_stream(work->stream);
+}
+
+static void spread_rows(int64_t begin, int64_t end, void *arg) {
+  const job *work = arg;
+  const int width = work->plan->width;
+  block here;
+  block_seek(&here, &work->grid, OPERANDS, begin);
+  int64_t position = selected_before(work, &here);
+  for (int64_t i = begin; i < end; i++, block_next(&here, &work->grid, OPERANDS)) {
+    const patch x = block_patch(&here, &work->grid, X, &work->plan->x, width);
+    const patch out = block_patch(&here, &work->grid, OUT, &work->plan->out, width);
+    for (int64_t row = 0; row < here.size.rows; row++) {
+      const int64_t count = row_share(work, &here, row, position);
+      char *to = out.at + row * out.row_step;
+      if (count)
+        copy_run(to, out.column_step, work->packed + position * work->packed_step,
+                 work->packed_step, count, width, work->stream);
+      if (count < here.size.columns && x.at != out.at)
+        copy_run(to + count * out.column_step, out.column_step,
+                 x.at + row * x.row_step + count * x.column_step, x.column_step,
+                 here.size.columns - count, width, work->stream);
+      position += count;
+    }
+  }
+  finish_stream(work->stream);
+}
+
+/* ---- A bit an element ------------------------------------------------------------------------ */
+
+/* Clears the set bits after the first `most`. */
+static void clip_bits(block_bits *bits, int64_t most) {
+  bits->set = 0;
+  for (int64_t i = 0; i * WORD_BITS < bits->length; i++) {
+    uint64_t *word = &bits->words[i];
+    if (bits->set == most) *word = 0;
+    while (bits->set + count_bits(*word) > most)
+      *word ^= (uint64_t)1 << (WORD_BITS - 1 - __builtin_clzll(*word));
+    bits->set += count_bits(*word);
+  }
+}
+
+/* The block's bits in order, at most `most` of them set. */
+static void collect_bits(block_bits *bits, const job *work, const block *here, int64_t most) {
+  const scan source = work->bits;
+  const int64_t row_step = work->grid.row_stride[SCAN], step = work->grid.column_stride[SCAN];
+  const bool joined = row_step == step * here->size.columns;
+  const extent size = joined ? (extent){1, area(here->size)} : here->size;
+  uint64_t *next = bits->words, pending = 0;
+  int64_t number = block_offset(here, &work->grid, SCAN), held = 0, set = 0;
+  for (int64_t row = 0; row < size.rows; row++, number += row_step) {
+    for (int64_t column = 0; column < size.columns; column += WORD_BITS) {
+      const int64_t count = min64(WORD_BITS, size.columns - column);
+      const uint64_t word = step ? read_bits(source, (uint64_t)(number + column), count)
+                                 : low_bits(count) * is_set(source, (uint64_t)number);
+      set += count_bits(word);
+      pending |= word << held;
+      if (held + count >= WORD_BITS) {
+        *next++ = pending;
+        pending = word >> 1 >> (WORD_BITS - 1 - held);
+      }
+      held = (held + count) & (WORD_BITS - 1);
+    }
+  }
+  *next = pending;
+  bits->length = area(size);
+  bits->set = set;
+  if (set > most) clip_bits(bits, most);
+}
+
+static patch packed_patch(const job *work, int64_t position) {
+  return (patch){work->packed + position * work->packed_step, 0, work->packed_step};
+}
+
+static void compact_elements(int64_t begin, int64_t end, void *arg) {
+  const job *work = arg;
+  const tsv_selection_plan *plan = work->plan;
+  _Alignas(CACHE_LINE) char x_buffer[BLOCK_BYTES], kept[BLOCK_BYTES + PACK_SPARE_BYTES];
+  inlet x_room = {.buffer = x_buffer};
+  block_bits bits;
+  block here;
+  block_seek(&here, &work->grid, OPERANDS, begin);
+  int64_t position = selected_before(work, &here);
+  for (int64_t i = begin; i < end; i++, block_next(&here, &work->grid, OPERANDS)) {
+    collect_bits(&bits, work, &here, plan->length - position);
+    if (bits.set == 0) continue;
+    const patch x = block_patch(&here, &work->grid, X, &plan->x, plan->width);
+    const patch to = packed_patch(work, position);
+    const char *from = read_dense(&x_room, &x, here.size, plan->width);
+    if (bits.set < bits.length) {
+      if (work->stream) prefetch_stream_end(to.at, bits.set * plan->width);
+      ISA(compress)(kept, from, &bits, plan->width);
+      from = kept;
+    }
+    end_write(&to, from, (extent){1, bits.set}, plan->width, work->stream);
+    position += bits.set;
+  }
+  finish_stream(work->stream);
+}
+
+/* `count` elements of `packed`, dense and with readable bytes after them. */
+static const char *read_packed(const job *work, int64_t position, int64_t count, char *buffer) {
+  const int width = work->plan->width;
+  if (count == 0) return buffer;
+  const patch from = packed_patch(work, position);
+  const int64_t bytes_after = (work->plan->length - position - count) * width;
+  if (from.column_step == width && bytes_after >= PACK_SPARE_BYTES) return from.at;
+  copy_run(buffer, width, from.at, from.column_step, count, width, false);
+  return buffer;
+}
+
+static void spread_elements(int64_t begin, int64_t end, void *arg) {
+  const job *work = arg;
+  const tsv_selection_plan *plan = work->plan;
+  _Alignas(CACHE_LINE) char x_buffer[BLOCK_BYTES], out_buffer[BLOCK_BYTES],
+      packed_buffer[BLOCK_BYTES + PACK_SPARE_BYTES];
+  inlet x_room = {.buffer = x_buffer};
+  block_bits bits;
+  block here;
+  block_seek(&here, &work->grid, OPERANDS, begin);
+  int64_t position = selected_before(work, &here);
+  for (int64_t i = begin; i < end; i++, block_next(&here, &work->grid, OPERANDS)) {
+    collect_bits(&bits, work, &here, plan->length - position);
+    const patch x = block_patch(&here, &work->grid, X, &plan->x, plan->width);
+    const patch out = block_patch(&here, &work->grid, OUT, &plan->out, plan->width);
+    if (bits.set == 0) {
+      if (x.at != out.at) ISA(copy_patch)(&out, &x, here.size, plan->width, work->stream);
+      continue;
+    }
+    const char *rest = read_dense(&x_room, &x, here.size, plan->width);
+    const char *packed = read_packed(work, position, bits.set, packed_buffer);
+    char *to = begin_write(&out, out_buffer, here.size, plan->width, work->stream);
+    ISA(expand)(to, packed, rest, &bits, plan->width);
+    end_write(&out, to, here.size, plan->width, work->stream);
+    position += bits.set;
+  }
+  finish_stream(work->stream);
+}
+
+/* ---- The kernels ----------------------------------------------------------------------------- */
+
+/* Also checks the count, and gives how much of `packed` is in use. */
+static tsv_status start_job(const tsv_call *call, const tsv_selection_plan *plan, job *work,
+                            int64_t *used) {
+  work->plan = plan;
+  work->bits = open_scan(&plan->scan, plan->elements);
+  work->packed = address(&plan->packed);
+  work->packed_step = stride(&plan->packed, 0) * plan->width;
+  const int64_t *const strides[] = {plan->x.strides, plan->scan_steps, plan->out.strides};
+  const int64_t limit = min64(PACK_ELEMENTS, elements_in(BLOCK_BYTES, plan->width));
+  cut_blocks(&work->grid, plan->rank, plan->shape, OPERANDS, strides, limit, limit);
+
+  const uint64_t count = set_before(work->bits, plan->elements) * (uint64_t)plan->repeats;
+  const uint64_t length = (uint64_t)plan->length;
+  *used = (int64_t)(count < length ? count : length);
+  if ((plan->count_rule != TSV_COUNT_ANY && count > length) ||
+      (plan->count_rule == TSV_COUNT_EXACT && count < length))
+    return call->report(
+        &(tsv_fault){call->operation, TSV_FAULT_COUNT, (int64_t)count, 0, plan->length});
+  return TSV_OK;
+}
+
+static void run_job(const tsv_call *call, job *work, tsv_task by_rows, tsv_task by_elements) {
+  const blocks *grid = &work->grid;
+  const int width = work->plan->width;
+  const bool whole_rows =
+      grid->column_stride[SCAN] == 0 && grid->plane.columns * width >= WHOLE_ROW_BYTES;
+  tsv_cpu_parallel(call, grid->count, 2 * area(grid->most) * width,
+                   whole_rows ? by_rows : by_elements, work);
+}
+
+static tsv_status pad(const tsv_call *call, const tsv_selection_plan *plan, int64_t used) {
+  const int64_t length = plan->length - used;
+  tsv_copy_plan fill = {sizeof fill, 1, plan->width, &length, plan->padding, plan->packed};
+  fill.out.offset += used * stride(&plan->packed, 0) * plan->width;
+  return ISA(copy)(call, &fill);
+}
+
+tsv_status ISA(compact)(const tsv_call *call, const void *untyped) {
+  const tsv_selection_plan *plan = untyped;
+  job work;
+  int64_t used;
+  TSV_TRY(start_job(call, plan, &work, &used));
+  work.stream = should_stream(used, plan->width);
+  if (used) run_job(call, &work, compact_rows, compact_elements);
+  return used < plan->length ? pad(call, plan, used) : TSV_OK;
+}
+
+tsv_status ISA(spread)(const tsv_call *call, const void *untyped) {
+  const tsv_selection_plan *plan = untyped;
+  job work;
+  int64_t used;
+  TSV_TRY(start_job(call, plan, &work, &used));
+  work.stream = address(&plan->x) != address(&plan->out) &&
+                should_stream(total_elements(&work.grid), plan->width);
+  run_job(call, &work, spread_rows, spread_elements);
+  return TSV_OK;
+}
