@@ -1,0 +1,59 @@
+/* The regimes of index_add. All give the same bits. */
+#ifndef TSV_CPU_INDEX_ADD_H
+#define TSV_CPU_INDEX_ADD_H
+
+#include "common/walk.h"
+#include "index/rows.h"
+
+enum { X, SOURCE, OUT, OPERANDS };
+enum { RUN = TSV_INDEX_ADD_RUN };
+
+typedef struct addition {
+  const tsv_index_add_plan *plan;
+  indices index;
+  tsv_dtype kind;
+  scalar alpha;
+  int width;
+  char *base[OPERANDS];
+  int64_t step[OPERANDS]; /* in bytes, along the indexed axis */
+} addition;
+
+/* Adds each term straight into the output, in the index's order. For a type that adds in itself,
+ * where no float target has more than one run. */
+void ISA(add_direct_elements)(const tsv_call *call, const addition *job);
+void ISA(add_direct_rows)(const tsv_call *call, const addition *job);
+
+/* Goes through the index once, with a running sum and a count for each element of the axis. For
+ * fewer than 2^32 indices, which it checks itself. */
+tsv_status ISA(add_tallied)(const tsv_call *call, const addition *job);
+
+/* Sorts the terms by target, and sums each target's on its own. For any case. */
+tsv_status ISA(add_grouped)(const tsv_call *call, const addition *job);
+
+/* out = x, unless in place. */
+void ISA(copy_base)(const tsv_call *call, const addition *job);
+
+/* The axes after the indexed one, up to `end`. */
+ALWAYS_INLINE walk walk_slice(const addition *job, int end) {
+  const tsv_index_add_plan *plan = job->plan;
+  const int64_t *const strides[] = {plan->x.strides, plan->source.strides, plan->out.strides};
+  return walk_axes(plan->shape, 1, end, OPERANDS, strides);
+}
+
+ALWAYS_INLINE char *slice_start(const addition *job, const cursor *place, int operand) {
+  return job->base[operand] + place->offset[operand] * job->width;
+}
+
+/* `columns` of the last axis, from `at` on. */
+static inline term_rows source_rows(const addition *job, const char *at, int64_t columns) {
+  const int64_t column_stride = columns > 1 ? stride(&job->plan->source, job->plan->rank - 1) : 1;
+  return (term_rows){.at = at,
+                     .count = job->index.count,
+                     .step = job->step[SOURCE],
+                     .columns = columns,
+                     .column_step = column_stride * job->width,
+                     .alpha = job->alpha,
+                     .kind = job->kind};
+}
+
+#endif
