@@ -1,0 +1,221 @@
+// Rows that several warps or blocks share.
+//
+// A row too long for one block's shared memory is cut into parts. If a cluster can hold them, they
+// meet there, and the row is read once. Otherwise one pass leaves each part's sums in scratch, and
+// a second one, after those are merged, reads the row again to write the results.
+#pragma once
+
+#include "softmax/operation.cuh"
+#include "softmax/tile.cuh"
+
+#include <algorithm>
+
+namespace tsv::softmax {
+
+constexpr int kMaxThreads = 512;
+constexpr int kMaxCluster = 8;
+
+// Six blocks with the usual tile share a multiprocessor, so that some load while others compute.
+// A larger tile is still better than a second pass.
+constexpr int kUsualTileBytes = 32 << 10;
+
+constexpr int64_t power_of_two_at_least(int64_t n) {
+  int64_t power = 1;
+  while (power < n)
+    power *= 2;
+  return power;
+}
+
+enum class Pass { kSingle, kSums, kResults };
+
+template <typename Op>
+struct Cut {
+  int length; // of each but the last
+  Divider count;
+  Pass pass;
+  typename Op::Sums *sums; // between two passes: [row][part], and then a row's total in part 0
+
+  __host__ __device__ bool clustered() const {
+    return kHasSums<Op> && pass == Pass::kSingle && count.divisor > 1;
+  }
+};
+
+// Cuts a row into at most `count` parts, which begin at multiples of `grain`.
+template <typename Op>
+Cut<Op> cut_into(int64_t width, int64_t count, int grain, Pass pass) {
+  const int64_t length = ceil_div(ceil_div(width, count), grain) * grain;
+  return {static_cast<int>(length), Divider(ceil_div(width, length)), pass, nullptr};
+}
+
+// The most parts that one pass can handle.
+inline int cluster_limit(const Device &device) { return device.has_clusters ? kMaxCluster : 1; }
+
+// What a block works on. The parts of a group of rows go to consecutive blocks.
+struct Share {
+  int64_t group;
+  int part;
+  int64_t first; // column
+  int length;
+};
+
+// Every thread calls this first.
+template <typename Op>
+__device__ Share take_share(const Op &op, const Cut<Op> &parts) {
+#if __CUDA_ARCH__ >= 900
+  if (parts.clustered()) __cluster_barrier_arrive_relaxed(); // tells merge_cluster that we run
+#endif
+  const uint32_t group = parts.count.narrow(blockIdx.x);
+  const int part = static_cast<int>(blockIdx.x - group * parts.count.divisor);
+  const int64_t first = static_cast<int64_t>(part) * parts.length;
+  return {group, part, first, static_cast<int>(min(op.width - first, int64_t{parts.length}))};
+}
+
+// The `threads` neighbours that work on `rows` rows, thread t on row t % rows. They are the whole
+// block or lie within a warp, and both numbers are powers of two.
+struct Team {
+  int threads;
+  int rows;
+
+  // The shared memory in which warps, and then blocks, leave their sums for each other.
+  template <typename Op>
+  size_t board_bytes(const Cut<Op> &parts) const {
+    if (!kHasSums<Op>) return 0;
+    const int64_t from_blocks = parts.clustered() ? parts.count.divisor * rows : 0;
+    return (warp_entries() + from_blocks) * sizeof(typename Op::Sums);
+  }
+
+  // Gives each thread its row's sums over the team, and over the cluster if there is one.
+  template <typename Op, typename Sums, typename Real>
+  __device__ Sums merge(Sums sums, Scaling<Real> scaling, const Cut<Op> &parts, int part,
+                        Sums *board) const {
+    sums.merge_lanes(rows, min(threads, kWarp), scaling);
+    if (warp_entries() > 0) sums = merge_block(sums, scaling, board);
+    if (!parts.clustered()) return sums;
+    return merge_cluster(sums, scaling, part, static_cast<int>(parts.count.divisor),
+                         board + warp_entries());
+  }
+
+private:
+  __host__ __device__ int warp_entries() const {
+    if (threads <= kWarp || threads == rows) return 0;
+    return rows < kWarp ? threads / kWarp * rows : threads;
+  }
+
+  template <typename Sums, typename Real>
+  __device__ Sums merge_block(Sums sums, Scaling<Real> scaling, Sums *board) const {
+    const int lane = threadIdx.x % kWarp;
+    if (lane < rows) board[threadIdx.x / kWarp * min(rows, kWarp) + lane] = sums;
+    __syncthreads();
+    return merge_board(board, warp_entries(), scaling);
+  }
+
+  // Each block posts on every block's board, so none is touched after the barrier.
+  template <typename Sums, typename Real>
+  __device__ Sums merge_cluster(Sums sums, Scaling<Real> scaling, int part, int count,
+                                Sums *board) const {
+#if __CUDA_ARCH__ >= 900
+    const int row_bits = __ffs(rows) - 1;
+    Sums *entry = board + part * rows + (threadIdx.x & (rows - 1));
+    __cluster_barrier_wait();
+#pragma unroll 1
+    for (int block = threadIdx.x >> row_bits; block < count; block += threads >> row_bits)
+      *static_cast<Sums *>(__cluster_map_shared_rank(entry, block)) = sums;
+    __cluster_barrier_arrive();
+    __cluster_barrier_wait();
+#endif
+    return merge_board(board, count * rows, scaling);
+  }
+
+  // Entry i belongs to row i % rows. Each warp merges those of its own rows.
+  template <typename Sums, typename Real>
+  __device__ Sums merge_board(const Sums *board, int entries, Scaling<Real> scaling) const {
+    const int span = max(rows, kWarp);
+    const int first = threadIdx.x & (span - 1);
+    Sums sums = first < entries ? board[first] : Sums{};
+#pragma unroll 1
+    for (int i = first + span; i < entries; i += span)
+      sums.merge(board[i], scaling);
+    sums.merge_lanes(rows, kWarp, scaling);
+    return sums;
+  }
+};
+
+// Closes `row`, or in the first of two passes stores the part's sums and returns false.
+// `own_sums(scaling)` sums the calling thread's elements.
+template <typename Op, typename OwnSums>
+__device__ bool settle(const Op &op, typename Op::Row &row, const typename Op::Place &place,
+                       const Cut<Op> &parts, int part, Team team, char *board, OwnSums own_sums) {
+  if constexpr (kHasSums<Op>) {
+    using Sums = typename Op::Sums;
+    Sums *stored = parts.sums + place.number * parts.count.divisor;
+    const auto scaling = op.scaling(place.at);
+    const Sums sums =
+        parts.pass == Pass::kResults
+            ? stored[0]
+            : team.merge(own_sums(scaling), scaling, parts, part, reinterpret_cast<Sums *>(board));
+    if (parts.pass == Pass::kSums) {
+      if (place.leads) stored[part] = sums;
+      return false;
+    }
+    op.close(row, place, sums);
+  }
+  return true;
+}
+
+// One level of a tree over the stored sums. A warp merges 32 of a row's, `spacing` apart, into the
+// first of them; `bundles` warps cover the row. At the root it closes a row that has no results.
+template <typename Op>
+__global__ void merge_stored(const __grid_constant__ Op op, Cut<Op> parts, int64_t spacing,
+                             Divider bundles) {
+  const int64_t warp = (int64_t{blockIdx.x} * blockDim.x + threadIdx.x) / kWarp;
+  const int lane = threadIdx.x % kWarp;
+  const int64_t number = bundles.wide(warp);
+  if (number >= op.rows.count) return;
+  const int64_t part = ((warp - number * bundles.divisor) * kWarp + lane) * spacing;
+  const auto place = op.place(number, 0, lane == 0);
+  auto *stored = parts.sums + number * parts.count.divisor;
+  auto sums = part < parts.count.divisor ? stored[part] : typename Op::Sums{};
+  sums.merge_lanes(1, kWarp, op.scaling(place.at));
+  if (lane == 0) stored[part] = sums;
+  if (!Op::kWrites && bundles.divisor == 1) {
+    auto row = op.open(place);
+    op.close(row, place, sums);
+  }
+}
+
+// No kernel here loops over its grid: that many blocks would hold terabytes.
+inline tsv_status check_grid(const Call &call, int64_t blocks) {
+  if (blocks <= INT32_MAX) return TSV_OK;
+  return call.core->fail(call.core, TSV_ERROR_VALUE,
+                         "the input needs %lld blocks of threads, but CUDA allows %d",
+                         static_cast<long long>(blocks), INT32_MAX);
+}
+
+// Runs kernel(op, parts, layout) in one pass or two. `shape` counts the groups of rows.
+template <typename Op, typename Layout>
+tsv_status launch_parts(const Call &call, void (*kernel)(Op, Cut<Op>, Layout), LaunchShape shape,
+                        const Op &op, Cut<Op> parts, const Layout &layout) {
+  const int64_t count = parts.count.divisor;
+  shape.blocks *= count;
+  TSV_TRY(check_grid(call, shape.blocks));
+  if (parts.clustered()) shape.cluster = static_cast<int>(count);
+  if constexpr (kHasSums<Op>) {
+    if (parts.pass == Pass::kSums) {
+      constexpr int kMergingWarps = 4;
+      TSV_TRY(call.scratch(op.rows.count * count, &parts.sums));
+      TSV_TRY(call.launch(kernel, shape, op, parts, layout));
+      for (int64_t spacing = 1; spacing == 1 || spacing < count; spacing *= kWarp) {
+        const int64_t bundles = ceil_div(count, spacing * kWarp);
+        TSV_TRY(
+            call.launch(merge_stored<Op>,
+                        {ceil_div(op.rows.count * bundles, kMergingWarps), kMergingWarps * kWarp},
+                        op, parts, spacing, Divider(bundles)));
+      }
+      if (!Op::kWrites) return TSV_OK;
+      parts.pass = Pass::kResults;
+    }
+  }
+  return call.launch(kernel, shape, op, parts, layout);
+}
+
+} // namespace tsv::softmax

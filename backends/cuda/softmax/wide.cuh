@@ -1,0 +1,205 @@
+// The wide regime: threads run along a row. How it is cut and added depends on nothing but its
+// width, its type and whether it has a mask.
+#pragma once
+
+#include "softmax/parts.cuh"
+
+namespace tsv::softmax {
+
+struct WideLayout {
+  int lane_bits;   // a row's part has 2^lane_bits threads
+  int mask_offset; // in a row's shared memory, which begins with the tile of `x`
+  int row_bytes;
+};
+
+// A part of a row in shared memory.
+template <typename In>
+struct RowTiles {
+  const In *x;
+  const uint8_t *mask; // optional
+  int length;
+};
+
+// The thread's sums, over every lanes-th vector of the part.
+template <typename Op, typename In, typename Real>
+__device__ auto sum_vectors(RowTiles<In> tiles, Crew crew, Scaling<Real> scaling) {
+  constexpr int kN = kPerVector<In>, kVectors = sizeof(In) == 4 ? 4 : 2;
+  const PackReader<In, kN> reader(tiles.x);
+  const int whole = static_cast<unsigned>(tiles.length) / kN;
+  typename Op::Sums sums;
+#pragma unroll 1
+  for (int first = crew.lane; first * kN < tiles.length; first += kVectors * crew.lanes) {
+    Batch<Real, kVectors * kN> batch;
+    int packs[kVectors];
+#pragma unroll
+    for (int k = 0; k < kVectors; ++k)
+      packs[k] = min(first + k * crew.lanes, whole);
+    if (packs[kVectors - 1] == whole) {
+#pragma unroll
+      for (int k = 0; k < kVectors; ++k) {
+        const int inside = min(max(tiles.length - (first + k * crew.lanes) * kN, 0), kN);
+        batch.left_out |= ((1u << kN) - (1u << inside)) << (k * kN);
+      }
+    }
+    Packed<In, kN> xs[kVectors];
+    reader.read(packs, xs);
+    if (tiles.mask) batch.left_out |= read_mask_bits<kN>(tiles.mask, packs);
+#pragma unroll
+    for (int i = 0; i < kVectors * kN; ++i)
+      batch.of[i] = xs[i / kN].widened(i % kN);
+    sums.absorb(batch, scaling);
+  }
+  return sums;
+}
+
+// Writes a part of a row, in packs that are aligned in `out`. Only here is `y` needed, so it comes
+// straight from device memory, and shared memory holds twice as long a row.
+template <typename Op>
+struct RowWriter {
+  using In = typename Op::In;
+  using Out = typename Op::Out;
+  using Real = typename Op::Real;
+  static constexpr int kN = std::min(kPerVector<In>, kPerVector<Out>);
+  static constexpr int kInFlight = Op::kReadsY ? 4 : 1;
+
+  const Op &op;
+  const typename Op::Row &row;
+  RowTiles<In> tiles;
+  bool ignored;
+  const In *y;
+  Out *out;
+
+  __device__ void write(Crew crew) const {
+    const Run<Out, kN> run(out, op.steps[kOut], tiles.length);
+#pragma unroll 1
+    for (int first = run.first_pack(crew); first < run.packs; first += kInFlight * crew.lanes) {
+      int packs[kInFlight];
+#pragma unroll
+      for (int k = 0; k < kInFlight; ++k)
+        packs[k] = first + k * crew.lanes < run.packs ? first + k * crew.lanes : first;
+      Packed<In, kN> ys[kInFlight] = {};
+      if constexpr (Op::kReadsY) load_y(run.head, packs, ys);
+#pragma unroll
+      for (int k = 0; k < kInFlight; ++k)
+        if (k == 0 || packs[k] != first) write_pack(run.head, packs[k], ys[k]);
+    }
+#pragma unroll 1
+    for (int i = crew.lane; i < run.loose; i += crew.lanes)
+      write_element(run.loose_column(i));
+  }
+
+private:
+  __device__ void load_y(int head, const int (&packs)[kInFlight],
+                         Packed<In, kN> (&ys)[kInFlight]) const {
+    const int64_t step = op.steps[kY];
+    if (step == 1 && low_bits(y + head) % sizeof ys[0] == 0) {
+#pragma unroll
+      for (int k = 0; k < kInFlight; ++k)
+        ys[k] = reinterpret_cast<const Packed<In, kN> *>(y + head)[packs[k]];
+      return;
+    }
+#pragma unroll
+    for (int k = 0; k < kInFlight; ++k) {
+      const In *from = y + (head + packs[k] * kN) * step;
+      In elements[kN];
+#pragma unroll
+      for (int i = 0; i < kN; ++i, from += step)
+        elements[i] = *from;
+      memcpy(&ys[k], elements, sizeof elements);
+    }
+  }
+
+  __device__ void write_pack(int head, int pack, Packed<In, kN> ys) const {
+    const int column = head + pack * kN;
+    Packed<In, kN> xs[1];
+    PackReader<In, kN>(tiles.x + head).read({pack}, xs);
+    Batch<Real, kN> results;
+#pragma unroll
+    for (int i = 0; i < kN; ++i)
+      results.of[i] = op.result(row, xs[0].widened(i), ys.widened(i), column + i);
+    if (tiles.mask) results.left_out = read_mask_bits<kN>(tiles.mask + head, {pack});
+    if (ignored) results.left_out = results.kAll;
+    results.replace_left_out(Op::kLeftOut);
+    *reinterpret_cast<Packed<Out, kN> *>(out + column) = Packed<Out, kN>::narrowed(results.of);
+  }
+
+  __device__ void write_element(int column) const {
+    const Real y_value = Op::kReadsY ? widen(y[column * op.steps[kY]]) : 0;
+    const Real result = op.result(row, widen(tiles.x[column]), y_value, column);
+    const bool left_out = ignored || (tiles.mask && tiles.mask[column]);
+    out[column * op.steps[kOut]] = Arithmetic<Out>::narrow(left_out ? Op::kLeftOut : result);
+  }
+};
+
+// A block owns one part of a row, or several whole rows with at most a warp for each. A thread owns
+// every lanes-th vector of its row's part.
+template <typename Op>
+__global__ void __launch_bounds__(kMaxThreads, 2)
+    wide_rows(const __grid_constant__ Op op, const Cut<Op> parts, const WideLayout layout) {
+  const Share share = take_share(op, parts);
+  const int lanes = 1 << layout.lane_bits, block_rows = blockDim.x >> layout.lane_bits;
+  const int block_row = threadIdx.x >> layout.lane_bits;
+  const Crew crew = {static_cast<int>(threadIdx.x) & (lanes - 1), lanes};
+  const int64_t number = share.group * block_rows + block_row;
+  const auto place = op.place(number, share.first, crew.lane == 0);
+  const bool ignored = op.ignores(place.at);
+  const int length = number == place.number ? share.length : 0;
+
+  char *room = shared_memory() + block_row * layout.row_bytes;
+  RowTiles<typename Op::In> tiles = {nullptr, nullptr, ignored ? 0 : length};
+  tiles.x = fetch_run(room, op.x + op.start(place, kX), op.steps[kX], tiles.length, crew);
+  if (op.mask)
+    tiles.mask = fetch_run(room + layout.mask_offset, op.mask + op.start(place, kMask),
+                           op.steps[kMask], tiles.length, crew);
+  auto row = op.open(place);
+  await_tiles(lanes);
+
+  char *board = shared_memory() + block_rows * layout.row_bytes;
+  const auto own_sums = [&](auto scaling) { return sum_vectors<Op>(tiles, crew, scaling); };
+  if (!settle(op, row, place, parts, share.part, {lanes, 1}, board, own_sums)) return;
+  if constexpr (Op::kWrites) {
+    tiles.length = length;
+    RowWriter<Op>{
+        op, row, tiles, ignored, op.y + op.start(place, kY), op.out + op.start(place, kOut)}
+        .write(crew);
+  }
+}
+
+constexpr int kMapTileBytes = 16 << 10;
+constexpr int kLargestSummedTile = 64 << 10;
+constexpr int kVectorsPerThread = 20;
+constexpr int kSmallestBlock = 64;
+constexpr int kFewestLanes = 4;
+
+template <typename Op>
+Cut<Op> cut_wide_row(const Device &device, const Op &op) {
+  constexpr int kGrain = 128; // a whole number of cache lines in every operand
+  const int64_t bytes = op.width * (sizeof(typename Op::In) + (op.mask ? 1 : 0));
+  const int64_t usual = ceil_div(bytes, kHasSums<Op> ? kUsualTileBytes : kMapTileBytes);
+  const int64_t limit = cluster_limit(device);
+  // Without results to write, two passes do not read anything twice.
+  const int64_t largest_tile = Op::kWrites ? device.shared_bytes * 3 / 4 : kLargestSummedTile;
+  if (!kHasSums<Op> || usual <= limit) return cut_into<Op>(op.width, usual, kGrain, Pass::kSingle);
+  if (bytes <= limit * largest_tile) return cut_into<Op>(op.width, limit, kGrain, Pass::kSingle);
+  return cut_into<Op>(op.width, usual, kGrain, Pass::kSums);
+}
+
+template <typename Op>
+tsv_status launch_wide(const Call &call, const Op &op) {
+  using In = typename Op::In;
+  const Cut<Op> parts = cut_wide_row(call.device, op);
+  const int64_t length = std::min<int64_t>(parts.length, op.width);
+  const int64_t wanted_lanes = ceil_div(length, kPerVector<In> * kVectorsPerThread);
+  const int lanes = std::clamp<int>(power_of_two_at_least(wanted_lanes), kFewestLanes, kMaxThreads);
+  const int threads = lanes > kWarp || parts.clustered() ? lanes : kSmallestBlock;
+  const int block_rows = threads / lanes;
+
+  WideLayout layout = {__builtin_ctz(lanes), tile_bytes(length, sizeof(In)), 0};
+  layout.row_bytes = layout.mask_offset + (op.mask ? tile_bytes(length, 1) : 0);
+  const size_t shared_bytes = block_rows * layout.row_bytes + Team{lanes, 1}.board_bytes(parts);
+  return launch_parts(call, wide_rows<Op>,
+                      {ceil_div(op.rows.count, block_rows), threads, shared_bytes}, op, parts,
+                      layout);
+}
+
+} // namespace tsv::softmax
