@@ -96,8 +96,6 @@ __device__ auto sum_elements(const In *x, const uint8_t *mask, int width, Crew c
   return sums;
 }
 
-constexpr int kNarrowBatch = 8;
-
 // The work on one row of the block's tiles, by each of the row's threads.
 template <typename Op>
 __device__ void narrow_row(const RowBlock<Op> &block, int block_row, Crew crew) {
@@ -115,9 +113,9 @@ __device__ void narrow_row(const RowBlock<Op> &block, int block_row, Crew crew) 
   if constexpr (kHasSums<Op>) {
     const auto scaling = op.scaling(place.at);
     const int summed = ignored ? 0 : width;
-    auto sums = op.width <= kNarrowBatch / 2
-                    ? sum_elements<Op, kNarrowBatch / 2>(x, mask, summed, crew, twist, scaling)
-                    : sum_elements<Op, kNarrowBatch>(x, mask, summed, crew, twist, scaling);
+    auto sums = op.width <= kSwappableBatch / 2
+                    ? sum_elements<Op, kSwappableBatch / 2>(x, mask, summed, crew, twist, scaling)
+                    : sum_elements<Op, kSwappableBatch>(x, mask, summed, crew, twist, scaling);
     if (crew.lanes > 1) sums.merge_lanes(1, crew.lanes, scaling);
     op.close(row, place, sums);
   }
@@ -190,7 +188,7 @@ tsv_status launch_narrow(const Call &call, const Op &op) {
   if (kInBytes < 8) { // a float64 sum keeps the payload of whichever NaN comes first
     const int even_part = width & -width;
     layout.twist_shift = __builtin_ctz(std::max(kBankBytes / (even_part * kInBytes), 1));
-    layout.twist_mask = std::clamp(even_part / lanes, 1, kNarrowBatch) - 1;
+    layout.twist_mask = std::clamp(even_part / lanes, 1, kSwappableBatch) - 1;
   }
 
   const size_t element_bytes[] = {kInBytes, Op::kReadsY ? kInBytes : 0, op.mask ? 1u : 0u,

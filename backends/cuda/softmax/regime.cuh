@@ -3,6 +3,7 @@
 
 #include "softmax/across.cuh"
 #include "softmax/narrow.cuh"
+#include "softmax/streamed.cuh"
 #include "softmax/wide.cuh"
 
 #include <cstdlib>
@@ -21,6 +22,7 @@ bool rows_interleave(const Op &op) {
   return closer(Op::kWrites ? kOut : kX);
 }
 
+constexpr int kStreamedBytes = 8 << 10;
 constexpr int kNarrowBytes = 128;
 constexpr int kRaggedNarrowBytes = 512;
 
@@ -31,6 +33,9 @@ tsv_status launch(const Call &call, const Op &op) {
   if (rows_interleave(op)) return launch_across(call, op);
   if (row_bytes < (whole_vectors ? kNarrowBytes : kRaggedNarrowBytes))
     return launch_narrow(call, op);
+  if constexpr (!Op::kWrites)
+    if (row_bytes >= kStreamedBytes && op.steps[kX] == 1 && (!op.mask || op.steps[kMask] == 1))
+      return launch_streamed(call, op);
   return launch_wide(call, op);
 }
 

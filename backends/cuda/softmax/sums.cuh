@@ -55,6 +55,8 @@ __device__ Real across_lanes(Real value, int low, int high, Combine combine) {
   return value;
 }
 
+constexpr int kSwappableBatch = 8;
+
 // Values of one row in a thread's registers. N is a power of two, at most 16.
 template <typename Real, int N>
 struct Batch {
@@ -76,6 +78,17 @@ struct Batch {
       return of[first];
     else
       return combine(tree<Count / 2>(combine, first), tree<Count / 2>(combine, first + Count / 2));
+  }
+
+  // Up to kSwappableBatch values this is such a tree too. Fused chains are faster.
+  __device__ Real dot(const Batch &other) const {
+    constexpr int kChains = N <= kSwappableBatch ? N : 2;
+    Batch<Real, kChains> chains;
+#pragma unroll
+    for (int i = 0; i < N; ++i)
+      chains.of[i % kChains] =
+          i < kChains ? of[i] * other.of[i] : fma(of[i], other.of[i], chains.of[i % kChains]);
+    return chains.tree(Add{});
   }
 };
 
@@ -126,8 +139,8 @@ struct ExpSums {
     if (!scaling.weighted) return;
 #pragma unroll
     for (int i = 0; i < N; ++i)
-      powers.of[i] *= finite_exponent(batch.of[i]);
-    weighted += powers.tree(Add{});
+      batch.of[i] = finite_exponent(batch.of[i]);
+    weighted += batch.dot(powers);
   }
 
   __device__ void merge(ExpSums other, Scaling<Real> scaling) {

@@ -122,7 +122,7 @@ __device__ inline __nv_bfloat162 narrow_pair(Tag<__nv_bfloat16>, float low, floa
 template <typename T, int N>
 struct Packed {
   static constexpr int kWords = ceil_div(static_cast<int>(N * sizeof(T)), 4);
-  Pack<uint32_t, kWords> words;
+  Pack<std::conditional_t<N * sizeof(T) == 2, uint16_t, uint32_t>, kWords> words;
 
   __device__ auto widened(int i) const {
     if constexpr (std::is_same_v<T, __nv_bfloat16>) {
@@ -158,15 +158,21 @@ public:
       : shift(low_bits(first) % sizeof(Result)),
         aligned(reinterpret_cast<const Result *>(reinterpret_cast<const char *>(first) - shift)) {}
 
+  // Reading takes two steps, so that many loads can be on their way at once.
+  __device__ Packed<T, N> start(int pack) const { return aligned[pack]; }
+
   template <int K>
-  __device__ void read(const int (&packs)[K], Packed<T, N> (&results)[K]) const {
-#pragma unroll
-    for (int k = 0; k < K; ++k)
-      results[k] = aligned[packs[k]];
+  __device__ void finish(const int *packs, Packed<T, N> *started) const {
     if (shift == 0) return;
 #pragma unroll
     for (int k = 0; k < K; ++k)
-      results[k] = realign(results[k], aligned[packs[k] + 1]);
+      started[k] = realign(started[k], aligned[packs[k] + 1]);
+  }
+
+  __device__ Packed<T, N> read(int pack) const {
+    Result result = start(pack);
+    finish<1>(&pack, &result);
+    return result;
   }
 
 private:
@@ -183,6 +189,7 @@ private:
       words[i] = low.words.of[i];
       words[kWords + i] = high.words.of[i];
     }
+    if (sizeof low == 2) words[0] |= words[1] << 16;
 #pragma unroll
     for (int by = kWords / 2; by >= static_cast<int>(ceil_div(sizeof(T), 4)); by /= 2)
 #pragma unroll
@@ -196,24 +203,20 @@ private:
   }
 };
 
-// A bit for each byte that is not zero, in K packs of a mask's tile.
-template <int N, int K>
-__device__ unsigned read_mask_bits(const uint8_t *first, const int (&packs)[K]) {
+// A bit for each byte that is not zero, in K packs of a mask.
+template <int K, int N>
+__device__ unsigned mask_bits(const Packed<uint8_t, N> *packs) {
   unsigned bits = 0;
-  if constexpr (N < 4) {
 #pragma unroll
-    for (int i = 0; i < K * N; ++i)
-      bits |= (first[packs[i / N] * N + i % N] != 0) << i;
-  } else {
-    Packed<uint8_t, N> bytes[K];
-    PackReader<uint8_t, N>(first).read(packs, bytes);
+  for (int k = K - 1; k >= 0; --k)
 #pragma unroll
-    for (int i = K * N / 4 - 1; i >= 0; --i) {
-      const uint32_t word = bytes[i / (N / 4)].words.of[i % (N / 4)];
+    for (int i = packs->kWords - 1; i >= 0; --i) {
+      constexpr int kBytes = sizeof(packs->words.of[0]);
+      const uint32_t word = packs[k].words.of[i];
       const uint32_t tops = (((word & 0x7f7f7f7fu) + 0x7f7f7f7fu) | word) & 0x80808080u;
-      bits = __funnelshift_l(tops * 0x00204081u, bits, 4); // the product lines up the top bits
+      // The product lines the bytes' top bits up at its own top.
+      bits = __funnelshift_l(tops * (0x00204081u << (4 - kBytes)), bits, kBytes);
     }
-  }
   return bits;
 }
 

@@ -20,34 +20,63 @@ struct RowTiles {
   int length;
 };
 
-// The thread's sums, over every lanes-th vector of the part.
-template <typename Op, typename In, typename Real>
-__device__ auto sum_vectors(RowTiles<In> tiles, Crew crew, Scaling<Real> scaling) {
-  constexpr int kN = kPerVector<In>, kVectors = sizeof(In) == 4 ? 4 : 2;
-  const PackReader<In, kN> reader(tiles.x);
+template <typename In>
+constexpr int kVectorsPerBatch = sizeof(In) == 4 ? 4 : 2;
+
+// A bit for each element at or after `end`, in K packs of N that begin `spacing` apart.
+template <int K, int N>
+__device__ unsigned beyond(int end, int spacing) {
+  unsigned bits = 0;
+#pragma unroll
+  for (int k = 0; k < K; ++k)
+    bits |= ((1u << N) - (1u << min(max(end - k * spacing, 0), N))) << (k * N);
+  return bits;
+}
+
+// The thread's sums, over every lanes-th vector of the part. It loads `Batches` batches at once.
+template <typename Op, int Batches, typename In, typename Real>
+__device__ auto sum_vectors(RowTiles<In> tiles, Crew crew, Scaling<Real> scaling, int ahead = 0) {
+  constexpr int kN = kPerVector<In>, kPerBatch = kVectorsPerBatch<In>;
+  constexpr int kVectors = Batches * kPerBatch;
+  const PackReader<In, kN> x_reader(tiles.x);
+  const PackReader<uint8_t, kN> mask_reader(tiles.mask);
   const int whole = static_cast<unsigned>(tiles.length) / kN;
   typename Op::Sums sums;
 #pragma unroll 1
   for (int first = crew.lane; first * kN < tiles.length; first += kVectors * crew.lanes) {
-    Batch<Real, kVectors * kN> batch;
     int packs[kVectors];
-#pragma unroll
-    for (int k = 0; k < kVectors; ++k)
-      packs[k] = min(first + k * crew.lanes, whole);
-    if (packs[kVectors - 1] == whole) {
-#pragma unroll
-      for (int k = 0; k < kVectors; ++k) {
-        const int inside = min(max(tiles.length - (first + k * crew.lanes) * kN, 0), kN);
-        batch.left_out |= ((1u << kN) - (1u << inside)) << (k * kN);
-      }
-    }
     Packed<In, kN> xs[kVectors];
-    reader.read(packs, xs);
-    if (tiles.mask) batch.left_out |= read_mask_bits<kN>(tiles.mask, packs);
+    Packed<uint8_t, kN> masks[kVectors];
 #pragma unroll
-    for (int i = 0; i < kVectors * kN; ++i)
-      batch.of[i] = xs[i / kN].widened(i % kN);
-    sums.absorb(batch, scaling);
+    for (int k = 0; k < kVectors; ++k) {
+      packs[k] = min(first + k * crew.lanes, whole);
+      xs[k] = x_reader.start(packs[k]);
+    }
+    if (ahead) {
+      const int next =
+          (first - crew.lane + ahead * kVectors * crew.lanes + crew.lane * kVectors) * kN;
+      if (next < tiles.length) asm volatile("prefetch.global.L2 [%0];" ::"l"(tiles.x + next));
+    }
+    unsigned left_out = 0;
+    if (packs[kVectors - 1] == whole)
+      left_out = beyond<kVectors, kN>(tiles.length - first * kN, crew.lanes * kN);
+    if (tiles.mask) {
+#pragma unroll
+      for (int k = 0; k < kVectors; ++k)
+        masks[k] = mask_reader.start(packs[k]);
+      mask_reader.template finish<kVectors>(packs, masks);
+      left_out |= mask_bits<kVectors>(masks);
+    }
+#pragma unroll
+    for (int k = 0; k < kVectors; k += kPerBatch) {
+      x_reader.template finish<kPerBatch>(packs + k, xs + k);
+      Batch<Real, kPerBatch * kN> batch;
+      batch.left_out = left_out >> (k * kN) & batch.kAll;
+#pragma unroll
+      for (int i = 0; i < kPerBatch * kN; ++i)
+        batch.of[i] = xs[k + i / kN].widened(i % kN);
+      sums.absorb(batch, scaling);
+    }
   }
   return sums;
 }
@@ -111,13 +140,15 @@ private:
 
   __device__ void write_pack(int head, int pack, Packed<In, kN> ys) const {
     const int column = head + pack * kN;
-    Packed<In, kN> xs[1];
-    PackReader<In, kN>(tiles.x + head).read({pack}, xs);
+    const auto xs = PackReader<In, kN>(tiles.x + head).read(pack);
     Batch<Real, kN> results;
 #pragma unroll
     for (int i = 0; i < kN; ++i)
-      results.of[i] = op.result(row, xs[0].widened(i), ys.widened(i), column + i);
-    if (tiles.mask) results.left_out = read_mask_bits<kN>(tiles.mask + head, {pack});
+      results.of[i] = op.result(row, xs.widened(i), ys.widened(i), column + i);
+    if (tiles.mask) {
+      const auto bytes = PackReader<uint8_t, kN>(tiles.mask + head).read(pack);
+      results.left_out = mask_bits<1>(&bytes);
+    }
     if (ignored) results.left_out = results.kAll;
     results.replace_left_out(Op::kLeftOut);
     *reinterpret_cast<Packed<Out, kN> *>(out + column) = Packed<Out, kN>::narrowed(results.of);
@@ -155,7 +186,7 @@ __global__ void __launch_bounds__(kMaxThreads, 2)
   await_tiles(lanes);
 
   char *board = shared_memory() + block_rows * layout.row_bytes;
-  const auto own_sums = [&](auto scaling) { return sum_vectors<Op>(tiles, crew, scaling); };
+  const auto own_sums = [&](auto scaling) { return sum_vectors<Op, 1>(tiles, crew, scaling); };
   if (!settle(op, row, place, parts, share.part, {lanes, 1}, board, own_sums)) return;
   if constexpr (Op::kWrites) {
     tiles.length = length;
@@ -165,6 +196,7 @@ __global__ void __launch_bounds__(kMaxThreads, 2)
   }
 }
 
+constexpr int kGrain = 128; // of a part: a whole number of cache lines in every operand
 constexpr int kMapTileBytes = 16 << 10;
 constexpr int kLargestSummedTile = 64 << 10;
 constexpr int kVectorsPerThread = 20;
@@ -173,7 +205,6 @@ constexpr int kFewestLanes = 4;
 
 template <typename Op>
 Cut<Op> cut_wide_row(const Device &device, const Op &op) {
-  constexpr int kGrain = 128; // a whole number of cache lines in every operand
   const int64_t bytes = op.width * (sizeof(typename Op::In) + (op.mask ? 1 : 0));
   const int64_t usual = ceil_div(bytes, kHasSums<Op> ? kUsualTileBytes : kMapTileBytes);
   const int64_t limit = cluster_limit(device);
