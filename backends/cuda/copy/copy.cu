@@ -1,39 +1,39 @@
-// Strided copy and fill.
-#include "common/element.cuh"
-#include "common/walk.cuh"
+// Strided copy and fill: straight from source to output, or through tiles where their orders
+// differ.
+#include "copy/slots.cuh"
+#include "copy/tiles.cuh"
 #include "kernels.cuh"
-
-#include <cstring>
 
 namespace tsv {
 namespace {
 
-constexpr int kThreads = 256;
+// A thread owns a few slots, and reads them all before it writes one.
+template <typename Slot>
+__global__ void __launch_bounds__(kSlotThreads) copy_slots(const __grid_constant__ Slots<2> slots) {
+  const OwnSlots<Slot, 2> own(slots);
+  Slot elements[kSlotsPerThread];
+#pragma unroll
+  for (int u = 0; u < kSlotsPerThread; ++u)
+    if (own.exists(u)) elements[u] = own.load(u, kSource);
+#pragma unroll
+  for (int u = 0; u < kSlotsPerThread; ++u)
+    if (own.exists(u)) own.store(u, elements[u]);
+}
 
-// A thread owns one element at a time.
-template <typename T>
-__global__ void copy_elements(const __grid_constant__ Walk<2> walk, const T *source, T immediate,
-                              T *out) {
-  const int64_t step = int64_t{gridDim.x} * kThreads;
-  for (int64_t i = int64_t{blockIdx.x} * kThreads + threadIdx.x; i < walk.count; i += step) {
-    const Offsets<2> at = walk.at(i);
-    out[at[1]] = source ? source[at[0]] : immediate;
-  }
+tsv_status copy_narrow(const Call &call, const Layout<2> &layout) {
+  if (suits_tiles(layout)) return copy_tiles(call, layout);
+  return with_slots(layout, [&](auto slot, const Slots<2> &slots) {
+    return call.launch(copy_slots<decltype(slot)>, slots.shape(), slots);
+  });
 }
 
 } // namespace
 
 tsv_status copy(const Call &call, const tsv_copy_plan &plan) {
-  const auto walk = walk_axes(plan.shape, 0, plan.rank, plan.source, plan.out);
-  const uintptr_t addresses = reinterpret_cast<uintptr_t>(address(plan.source)) |
-                              reinterpret_cast<uintptr_t>(address(plan.out));
-  return with_word(plan.width, addresses, [&](auto tag) {
-    using T = typename decltype(tag)::type;
-    T immediate = {};
-    if (plan.source.immediate) std::memcpy(&immediate, plan.source.immediate, sizeof immediate);
-    return call.launch(copy_elements<T>, {ceil_div(walk.count, kThreads), kThreads}, walk,
-                       address<const T>(plan.source), immediate, address<T>(plan.out));
-  });
+  Layout<2> layout(plan, plan.out, plan.source);
+  layout.face_forwards();
+  layout.widen();
+  return layout.in_narrow_pieces([&](const Layout<2> &piece) { return copy_narrow(call, piece); });
 }
 
 } // namespace tsv

@@ -1,0 +1,163 @@
+// The tiled copy's kernel.
+#include "copy/tiles.cuh"
+
+#include <cuda_pipeline_primitives.h>
+
+namespace tsv {
+namespace {
+
+constexpr int kThreads = 256;
+constexpr int kLoadsInFlight = 4;
+
+template <typename T>
+class Tile {
+  static constexpr int N = kPerVector<T>;
+  static constexpr int kWidth = sizeof(T);
+  using Vector = Packed<T, N>;
+
+public:
+  __device__ Tile(const Tiling &tiling, const T *source, T *out) : tiling(tiling) {
+    int32_t source_offset = 0, out_offset = 0;
+    uint32_t number = blockIdx.x;
+#pragma unroll 1
+    for (int a = 0; a < tiling.grid.rank; ++a) {
+      const TileGrid::Axis &axis = tiling.grid.axes[a];
+      const uint32_t above = axis.tiles.narrow(number);
+      const int32_t index = number - above * static_cast<uint32_t>(axis.tiles.divisor);
+      const int32_t start = min(index * axis.step, axis.last_start);
+      source_offset += start * axis.strides[kSource];
+      out_offset += start * axis.strides[kOut];
+      readable_before += start * axis.unbroken_stride;
+      number = above;
+    }
+    this->source = source + source_offset;
+    this->out = out + out_offset;
+    skew = tiling.load.run > 1 ? past_vector(this->source) : 0;
+  }
+
+  // A vector may reach past its run into a neighbouring tile, but never out of the source.
+  __device__ void load_vectors() const {
+    const uint32_t per_row = static_cast<uint32_t>(tiling.vectors_per_load_row.divisor);
+    const int32_t run = tiling.load.run;
+    const int32_t readable_end = run + tiling.grid.slack - readable_before;
+    for (uint32_t i = threadIdx.x; i < tiling.load.rows.count * per_row; i += kThreads) {
+      const uint32_t row = tiling.vectors_per_load_row.narrow(i);
+      const auto at = tiling.load.rows.at(row);
+      const T *from = source + at[TileSide::kGlobal];
+      const int32_t start = (i - row * per_row) * N - past_vector(from) / kWidth;
+      if (start >= run) continue;
+      T *to = shared(skew + at[TileSide::kShared] + start * kWidth);
+      if (N == 1 || (start >= -readable_before && start + N <= readable_end))
+        __pipeline_memcpy_async(to, from + start, kVectorBytes);
+      else
+        Vector::load(from + start, 1, max(-start, 0), min(run - start, N)).store_aligned(to);
+    }
+    __pipeline_commit();
+    __pipeline_wait_prior(0);
+  }
+
+  __device__ void load_elements() const {
+    const uint32_t count = tiling.load.rows.count;
+    for (uint32_t i = threadIdx.x; i < count; i += kThreads * kLoadsInFlight) {
+      uint32_t numbers[kLoadsInFlight];
+      int32_t at[kLoadsInFlight][2];
+      T elements[kLoadsInFlight];
+#pragma unroll
+      for (int u = 0; u < kLoadsInFlight; ++u)
+        numbers[u] = i + u * kThreads < count ? i + u * kThreads : i;
+      tiling.load.rows.at(numbers, at);
+#pragma unroll
+      for (int u = 0; u < kLoadsInFlight; ++u)
+        elements[u] = source[at[u][TileSide::kGlobal]];
+#pragma unroll
+      for (int u = 0; u < kLoadsInFlight; ++u)
+        *shared(at[u][TileSide::kShared]) = elements[u];
+    }
+  }
+
+  // A warp writes one line in each of four rows, which are neighbours in shared memory.
+  __device__ void store_vectors() const {
+    for (uint32_t i = threadIdx.x; i < tiling.store_vectors; i += kThreads) {
+      const uint32_t line = tiling.store_rows.narrow(i / kLanesPerLine);
+      const auto at = tiling.store.rows.at(i / kLanesPerLine - line * tiling.store.rows.count);
+      T *to = out + at[TileSide::kGlobal];
+      const int32_t start = head(to) + (line * kLanesPerLine + i % kLanesPerLine) * N;
+      if (start + N > tiling.store.run) continue;
+      collect<N>(skew + at[TileSide::kShared], start).store_aligned(to + start);
+    }
+  }
+
+  // The elements before a row's first whole vector, and after its last.
+  __device__ void store_edges() const {
+    const int shift = tiling.store_edge_shift;
+    const int32_t run = tiling.store.run;
+    for (uint32_t i = threadIdx.x; i < tiling.store.rows.count << shift; i += kThreads) {
+      const auto at = tiling.store.rows.at(i >> shift);
+      T *to = out + at[TileSide::kGlobal];
+      int32_t column = i & low_bits(shift);
+      if (run > 1 && column >= head(to)) column += (run - head(to)) & -N;
+      if (column < run) collect<1>(skew + at[TileSide::kShared], column).store_aligned(to + column);
+    }
+  }
+
+private:
+  const Tiling &tiling;
+  const T *source;
+  T *out;
+  int32_t readable_before = 0;
+  int32_t skew;
+
+  static __device__ int32_t head(const T *row) {
+    return (kVectorBytes - past_vector(row)) % kVectorBytes / kWidth;
+  }
+
+  // Vectors trade places within a line, so that a column is spread over the banks.
+  __device__ T *shared(uint32_t offset) const {
+    extern __shared__ uint4 tile[];
+    offset ^= (offset >> tiling.swizzle_shift) & tiling.swizzle_mask;
+    return reinterpret_cast<T *>(reinterpret_cast<char *>(tile) + offset);
+  }
+
+  template <int Count>
+  __device__ Packed<T, Count> collect(int32_t row_offset, int32_t start) const {
+    uint32_t columns[Count];
+    int32_t at[Count][1];
+#pragma unroll
+    for (int i = 0; i < Count; ++i)
+      columns[i] = start + i;
+    tiling.along_store_run.at(columns, at, row_offset);
+    Packed<T, Count> elements = {};
+#pragma unroll
+    for (int i = 0; i < Count; ++i)
+      elements.put(i, *shared(at[i][0]));
+    return elements;
+  }
+};
+
+// A block owns a tile. A thread moves whole vectors on both sides, and puts those of the output
+// together from single elements in shared memory.
+template <typename T>
+__global__ void __launch_bounds__(kThreads)
+    copy_tile(const __grid_constant__ Tiling tiling, const T *source, T *out) {
+  const Tile<T> tile(tiling, source, out);
+  if (tiling.load.run > 1)
+    tile.load_vectors();
+  else
+    tile.load_elements();
+  __syncthreads();
+  tile.store_vectors();
+  if (tiling.store_edge_shift >= 0) tile.store_edges();
+}
+
+} // namespace
+
+tsv_status copy_tiles(const Call &call, const Layout<2> &layout) {
+  const Tiling tiling = plan_tiles(layout, call.device);
+  return with_aligned_word(layout.width, [&](auto word) {
+    using T = typename decltype(word)::type;
+    return call.launch(copy_tile<T>, {tiling.tiles, kThreads, tiling.shared_bytes}, tiling,
+                       layout.operands[kSource].as<T>(), layout.operands[kOut].as<T>());
+  });
+}
+
+} // namespace tsv

@@ -1,0 +1,56 @@
+// Copies through shared memory, so that both the source and the output move in long runs.
+//
+// A tile is a box over any number of axes. On each side its innermost axes, as far as they are
+// contiguous there, make a run, and the others count rows. All tiles are whole: the last one on an
+// axis steps back over its neighbour, and both write the same bytes.
+#pragma once
+
+#include "copy/layout.cuh"
+#include "copy/narrow_walk.cuh"
+
+namespace tsv {
+
+constexpr int kMaxTileRank = 16;
+constexpr int kLanesPerLine = 8; // this many vectors fill a line of the cache, or all banks once
+
+// The rows of one side. Runs of 1 move element by element.
+struct TileSide {
+  enum { kGlobal, kShared }; // offsets in elements and in bytes
+  NarrowWalk<2, kMaxTileRank> rows;
+  int32_t run;
+};
+
+// Tiles in the order that blocks take them.
+struct TileGrid {
+  struct Axis {
+    Divider tiles;
+    int32_t step, last_start;
+    int32_t strides[2];
+    int32_t unbroken_stride; // the source's, on the axes that it fills without a gap; else 0
+  };
+  int rank;
+  int32_t slack; // elements of the source that follow the first tile's runs without a gap
+  Axis axes[30];
+};
+
+// In shared memory a tile lies in the source's order, each run as far past a vector's start as it
+// is in the source.
+struct Tiling {
+  TileSide load, store;
+  Divider vectors_per_load_row, store_rows;
+  uint32_t store_vectors;
+  int32_t store_edge_shift; // log2 of the places kept for a row's loose elements; negative if none
+  NarrowWalk<1, kMaxTileRank> along_store_run;
+  uint32_t swizzle_shift, swizzle_mask;
+  uint32_t tiles, shared_bytes;
+  TileGrid grid;
+};
+
+// Whether a direct copy would read too little at a time.
+bool suits_tiles(const Layout<2> &layout);
+
+Tiling plan_tiles(const Layout<2> &layout, const Device &device);
+
+tsv_status copy_tiles(const Call &call, const Layout<2> &layout);
+
+} // namespace tsv
