@@ -1,0 +1,145 @@
+// Packs a mask into bits and counts them.
+#include "mask/scan.cuh"
+
+#include "common/walk.cuh"
+#include "copy/packed.cuh"
+#include "kernels.cuh"
+
+namespace tsv {
+namespace {
+
+using Piece = Packed<uint8_t, kVectorBytes>;
+constexpr int kPiecesPerWord = kWordBits / kVectorBytes;
+constexpr int kTotalThreads = 1024;
+constexpr int kChunksPerThread = 8;
+
+// The sum of `value` over the threads before this one, and over all of them.
+template <typename T>
+struct BlockSums {
+  T before, total;
+};
+
+template <typename T>
+__device__ BlockSums<T> sum_over_block(T value) {
+  __shared__ T warp_totals[kWarp];
+  const unsigned lane = threadIdx.x % kWarp, warp = threadIdx.x / kWarp;
+  const T in_warp = sum_up_to_lane(value);
+  if (lane == kWarp - 1) warp_totals[warp] = in_warp;
+  __syncthreads();
+  const T own = lane < blockDim.x / kWarp ? warp_totals[lane] : 0;
+  const T warps = sum_up_to_lane(own);
+  return {__shfl_sync(kAllLanes, warps - own, warp) + in_warp - value,
+          __shfl_sync(kAllLanes, warps, kWarp - 1)};
+}
+
+struct Mask {
+  const uint8_t *data;
+  int64_t step; // along a row
+  Divider row_length;
+  Walk<1> rows;
+
+  __device__ bool is_dense_before(int64_t number) const {
+    return rows.rank == 0 && step == 1 && number <= row_length.divisor;
+  }
+
+  // The truth of a piece from `number` on, a row at a time, and false past the end.
+  __device__ uint32_t bits_from(int64_t number) const {
+    int64_t row = row_length.wide(number), column = number - row * row_length.divisor;
+    uint32_t bits = 0;
+    for (int done = 0; done < kVectorBytes && row < rows.count; ++row, column = 0) {
+      const int count = min(row_length.divisor - column, int64_t{kVectorBytes - done});
+      const Piece piece = Piece::load(data + rows.at(row)[0] + column * step, step, 0, count);
+      bits |= (truth_bits(piece) & low_bits(count)) << done;
+      done += count;
+    }
+    return bits;
+  }
+};
+
+// Neighbouring threads read neighbouring pieces.
+__device__ void pack_pieces(const Mask &mask, int64_t first, uint16_t *bits) {
+  if (!mask.is_dense_before(first + kChunkWords * kWordBits)) {
+#pragma unroll 1
+    for (int i = threadIdx.x; i < kChunkWords * kPiecesPerWord; i += kChunkWords)
+      bits[i] = mask.bits_from(first + i * kVectorBytes);
+    return;
+  }
+  const uint8_t *from = mask.data + first + threadIdx.x * kVectorBytes;
+  Piece pieces[kPiecesPerWord];
+#pragma unroll
+  for (int i = 0; i < kPiecesPerWord; ++i)
+    pieces[i] = Piece::load(from + i * kChunkWords * kVectorBytes, 1, 0, kVectorBytes);
+#pragma unroll
+  for (int i = 0; i < kPiecesPerWord; ++i)
+    bits[i * kChunkWords + threadIdx.x] = truth_bits(pieces[i]);
+}
+
+// Where the number of selected places goes, if anywhere.
+struct Count {
+  int64_t *out;
+  int64_t repeats;
+
+  __device__ void write(uint64_t true_elements) const {
+    if (out) *out = static_cast<int64_t>(true_elements) * repeats;
+  }
+};
+
+// A block owns a chunk. Once that is packed, a thread owns a word. Unless there is only one chunk,
+// its total is left for sum_chunks.
+__global__ void __launch_bounds__(kChunkWords, 4)
+    pack_chunks(const __grid_constant__ Mask mask, Scan scan, Count count) {
+  __shared__ uint64_t words[kChunkWords];
+  const int64_t first_word = int64_t{blockIdx.x} * kChunkWords;
+  pack_pieces(mask, first_word * kWordBits, reinterpret_cast<uint16_t *>(words));
+  __syncthreads();
+
+  const uint64_t word = words[threadIdx.x];
+  const BlockSums<uint32_t> sums = sum_over_block<uint32_t>(__popcll(word));
+  const int64_t index = first_word + threadIdx.x, end = Scan::word_count(scan.elements);
+  if (index < end) {
+    scan.words[index] = word;
+    scan.word_counts[index] = sums.before;
+  }
+  if (index == end - 1) scan.words[end] = 0;
+  if (threadIdx.x > 0) return;
+  scan.chunk_counts[blockIdx.x] = gridDim.x == 1 ? 0 : sums.total;
+  if (gridDim.x == 1) count.write(sums.total);
+}
+
+// One block turns each chunk's total into the sum of those before it. A thread owns a few
+// neighbouring chunks at a time.
+__global__ void __launch_bounds__(kTotalThreads) sum_chunks(Scan scan, Count count) {
+  const int64_t chunks = Scan::chunk_count(scan.elements);
+  uint64_t carried = 0;
+  for (int64_t start = 0; start < chunks; start += kTotalThreads * kChunksPerThread) {
+    const int64_t first = start + threadIdx.x * kChunksPerThread;
+    uint32_t before[kChunksPerThread + 1] = {};
+#pragma unroll
+    for (int i = 0; i < kChunksPerThread; ++i)
+      before[i + 1] = before[i] + (first + i < chunks ? scan.chunk_counts[first + i] : 0);
+    const BlockSums<uint32_t> sums = sum_over_block(before[kChunksPerThread]);
+#pragma unroll
+    for (int i = 0; i < kChunksPerThread; ++i)
+      if (first + i < chunks) scan.chunk_counts[first + i] = carried + sums.before + before[i];
+    carried += sums.total;
+    __syncthreads();
+  }
+  if (threadIdx.x == 0) count.write(carried);
+}
+
+} // namespace
+
+size_t scan_bytes(int64_t elements) { return Scan::bytes(elements); }
+
+tsv_status mask_scan(const Call &call, const tsv_mask_scan_plan &plan) {
+  const int inner = plan.rank - 1;
+  const Mask mask = {address<uint8_t>(plan.mask), stride(plan.mask, inner),
+                     Divider(plan.shape[inner]), walk_axes(plan.shape, 0, inner, plan.mask)};
+  const Scan scan(address(plan.scan), plan.elements);
+  const Count count = {address<int64_t>(plan.count), plan.repeats};
+  const int64_t chunks = Scan::chunk_count(plan.elements);
+  TSV_TRY(call.launch(pack_chunks, {chunks, kChunkWords}, mask, scan, count));
+  return chunks == 1 ? TSV_OK : call.launch(sum_chunks, {1, kTotalThreads}, scan, count);
+}
+
+} // namespace tsv

@@ -1,0 +1,72 @@
+// out = mask ? value : x.
+#include "copy/slots.cuh"
+#include "copy/tiles.cuh"
+#include "kernels.cuh"
+
+namespace tsv {
+namespace {
+
+// A slot whose mask bits equal `unchanged` already holds its result.
+constexpr uint32_t kNeverUnchanged = ~0u;
+
+// A thread owns a few slots. It reads their masks first, and then only the sides that they choose.
+template <typename Slot>
+__global__ void __launch_bounds__(kSlotThreads)
+    select_slots(const __grid_constant__ Slots<4> slots, uint32_t unchanged) {
+  constexpr uint32_t kAll = (1u << Slot::kCount) - 1;
+  const OwnSlots<Slot, 4> own(slots);
+  Packed<uint8_t, Slot::kCount> masks[kSlotsPerThread];
+#pragma unroll
+  for (int u = 0; u < kSlotsPerThread; ++u)
+    if (own.exists(u)) masks[u] = own.template load<uint8_t>(u, kMask);
+
+  uint32_t chosen[kSlotsPerThread];
+  Slot kept[kSlotsPerThread], values[kSlotsPerThread];
+#pragma unroll
+  for (int u = 0; u < kSlotsPerThread; ++u)
+    chosen[u] = own.exists(u) ? truth_bits(masks[u]) : unchanged;
+#pragma unroll
+  for (int u = 0; u < kSlotsPerThread; ++u) {
+    if (chosen[u] == unchanged) continue;
+    if (chosen[u] != kAll) kept[u] = own.load(u, kSource);
+    if (chosen[u] != 0) (Slot::kCount == 1 ? kept : values)[u] = own.load(u, kValue);
+  }
+#pragma unroll
+  for (int u = 0; u < kSlotsPerThread; ++u) {
+    if (chosen[u] == unchanged) continue;
+    if (Slot::kCount > 1) kept[u].blend(chosen[u], values[u]);
+    own.store(u, kept[u]);
+  }
+}
+
+tsv_status select_narrow(const Call &call, const Layout<4> &layout) {
+  return with_slots(layout, [&](auto slot, const Slots<4> &slots) {
+    const uint32_t unchanged = layout.is_output(kSource)  ? 0
+                               : layout.is_output(kValue) ? (1u << slot.kCount) - 1
+                                                          : kNeverUnchanged;
+    return call.launch(select_slots<decltype(slot)>, slots.shape(), slots, unchanged);
+  });
+}
+
+// Whether `x` runs across the output's rows, so that a tiled copy saves more than its pass costs.
+bool is_transposed(const tsv_select_plan &plan) {
+  const Layout<2> layout(plan, plan.out, plan.x);
+  return std::abs(layout.inner().strides[kSource]) * plan.width >= 32 && suits_tiles(layout);
+}
+
+} // namespace
+
+tsv_status select(const Call &call, const tsv_select_plan &plan) {
+  Layout<4> layout(plan, plan.out, plan.x, plan.value, plan.mask);
+  if (!layout.is_output(kSource) && !layout.is_output(kValue) && is_transposed(plan)) {
+    TSV_TRY(
+        copy(call, {sizeof(tsv_copy_plan), plan.rank, plan.width, plan.shape, plan.x, plan.out}));
+    layout = Layout<4>(plan, plan.out, plan.out, plan.value, plan.mask);
+  }
+  layout.face_forwards();
+  layout.widen();
+  return layout.in_narrow_pieces(
+      [&](const Layout<4> &piece) { return select_narrow(call, piece); });
+}
+
+} // namespace tsv

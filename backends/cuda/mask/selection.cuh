@@ -1,0 +1,145 @@
+// What compact and spread share: which places a broadcast mask selects, and where in the packed
+// tensor each belongs. A place is a row-major number in the broadcast shape.
+#pragma once
+
+#include "copy/layout.cuh"
+#include "mask/scan.cuh"
+
+namespace tsv {
+
+constexpr int kSelectionWarps = 4;
+constexpr int kSelectionThreads = kSelectionWarps * kWarp;
+constexpr int kMostLanePlaces = 32;
+
+// The places that one warp owns, up to 32 neighbours in each lane. Selected places that the packed
+// tensor has no room for count as not selected, so kernels need no further checks.
+struct Stretch {
+  int64_t first_place;
+  int64_t first_packed;
+  uint32_t count;  // selected in the warp
+  uint32_t bits;   // of this lane's places
+  uint32_t before; // selected in earlier lanes
+};
+
+class Selection {
+public:
+  int64_t places;
+  int64_t length; // of the packed tensor
+  int64_t blocks;
+  int lane_shift; // log2 of the places that a lane owns
+
+  // `layout` may have wider elements than `plan`. A lane gets at least `least_lane_places`.
+  Selection(const Call &call, const tsv_selection_plan &plan, const Layout<4> &layout,
+            int least_lane_places);
+
+  // The whole warp must call this.
+  __device__ Stretch stretch(int64_t block) const {
+    Stretch own;
+    own.first_place = (block * kSelectionWarps + threadIdx.x / kWarp) * kWarp << lane_shift;
+    const int64_t place = own.first_place + (threadIdx.x % kWarp << lane_shift);
+    const uint64_t start = selected_before(min(own.first_place, places - 1));
+    own.bits = place < places ? bits_from(place, min(places - place, int64_t{1} << lane_shift)) : 0;
+    own.first_packed = static_cast<int64_t>(min(start, static_cast<uint64_t>(length)));
+
+    const uint32_t through = sum_up_to_lane<uint32_t>(__popc(own.bits));
+    own.count = min(int64_t{__shfl_sync(kAllLanes, through, kWarp - 1)}, length - own.first_packed);
+    own.before = through - __popc(own.bits);
+    for (uint32_t end = through; end > own.count && own.bits != 0; --end)
+      own.bits ^= 0x80000000u >> __clz(own.bits);
+    return own;
+  }
+
+  __device__ uint64_t count() const { return scan.true_before(scan.elements) * repeats; }
+
+  // For one thread of the grid.
+  __device__ void check_count(const FaultSink &faults) const {
+    if (rule == TSV_COUNT_ANY) return;
+    const uint64_t found = count(), room = static_cast<uint64_t>(length);
+    if (found > room || (found < room && rule == TSV_COUNT_EXACT))
+      faults.report(TSV_FAULT_COUNT, found * widening, 0, length * widening);
+  }
+
+private:
+  // Neighbours of one kind are merged, so the mask's own axes alternate with the broadcast ones.
+  struct Axis {
+    Divider places;   // in one step
+    int64_t elements; // of the mask in one step
+    int64_t repeats;  // of each of them in one step
+  };
+
+  Scan scan;
+  int64_t repeats;
+  int64_t row_length; // the last extent
+  tsv_count_rule rule;
+  int widening;
+  int rank;
+  bool last_is_own;
+  Axis axes[TSV_MAX_RANK]; // the innermost first
+
+  __device__ bool is_own(int axis) const { return (axis % 2 == 0) == last_is_own; }
+
+  // The sum that backend.h describes at tsv_selection_plan.
+  __device__ uint64_t selected_before(int64_t place) const {
+    if (repeats == 1) return scan.true_before(place);
+    uint64_t selected = 0, number = 0, true_so_far = 0;
+#pragma unroll 1
+    for (int a = rank - 1; a >= 0; --a) {
+      const Axis &axis = axes[a];
+      const int64_t steps = axis.places.wide(place);
+      place -= steps * axis.places.divisor;
+      const uint64_t end = number + (is_own(a) ? steps : 1) * axis.elements;
+      const uint64_t true_to_end = scan.true_before(end);
+      selected += (true_to_end - true_so_far) * axis.repeats * (is_own(a) ? 1 : steps);
+      if (is_own(a)) number = end, true_so_far = true_to_end;
+    }
+    return selected;
+  }
+
+  // The truth of `count` places, a row at a time.
+  __device__ uint32_t bits_from(int64_t place, uint32_t count) const {
+    if (repeats == 1) return scan.bits_from(place) & low_bits(count);
+    uint32_t bits = 0;
+    for (uint32_t done = 0; done < count;) {
+      int64_t column = place + done, number = 0;
+#pragma unroll 1
+      for (int a = rank - 1; a > 0; --a) {
+        const int64_t steps = axes[a].places.wide(column);
+        column -= steps * axes[a].places.divisor;
+        if (is_own(a)) number += steps * axes[a].elements;
+      }
+      const uint32_t found = scan.bits_from(last_is_own ? number + column : number);
+      const uint32_t taken = min(int64_t{count - done}, row_length - column);
+      bits |= ((last_is_own ? found : 0 - (found & 1)) & low_bits(taken)) << done;
+      done += taken;
+    }
+    return bits;
+  }
+};
+
+// The plan's axes, with the scan in the mask's role, and its elements widened as far as they go.
+Layout<4> selection_layout(const tsv_selection_plan &plan);
+
+// The places of some of a layout's operands.
+template <typename... Roles>
+Walk<sizeof...(Roles)> walk_places(const Layout<4> &layout, Roles... roles) {
+  Walk<sizeof...(Roles)> walk;
+  for (int axis = 0; axis < layout.rank; ++axis)
+    walk.add(layout.axes[axis].extent, {{layout.axes[axis].strides[roles]...}});
+  return walk;
+}
+
+// Stands in for the Walk of row-major operands.
+template <int K>
+struct RowMajor {
+  __device__ Offsets<K> at(int64_t place) const {
+    Offsets<K> offsets;
+    for (int64_t &offset : offsets.of)
+      offset = place;
+    return offsets;
+  }
+};
+
+// Whether an operand's offsets are the places themselves.
+bool is_row_major(const Layout<4> &layout, Role role);
+
+} // namespace tsv
