@@ -63,6 +63,7 @@ struct tsv_call {
  * A plan has `rank` axes of extents `shape`. Unless it says otherwise:
  * - there is at least one axis, and no extent is 0;
  * - axes are sorted by the output's strides, largest first, and merged where every operand allows;
+ * - sorted axes are reversed where needed, so that none of those strides is negative;
  * - an output overlaps nothing, except an input that is the very same view where that is noted;
  * - operands are aligned to their element, but complex ones only to half of it.
  * The plan and all it points to on the host are valid only during the call.

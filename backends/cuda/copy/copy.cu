@@ -31,7 +31,6 @@ tsv_status copy_narrow(const Call &call, const Layout<2> &layout) {
 
 tsv_status copy(const Call &call, const tsv_copy_plan &plan) {
   Layout<2> layout(plan, plan.out, plan.source);
-  layout.face_forwards();
   layout.widen();
   return layout.in_narrow_pieces([&](const Layout<2> &piece) { return copy_narrow(call, piece); });
 }

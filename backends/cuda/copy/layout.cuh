@@ -98,16 +98,6 @@ struct Layout {
     return operands[k].data == operands[kOut].data;
   }
 
-  // Reverses the axes along which the output runs backwards.
-  void face_forwards() {
-    for (int axis = 0; axis < rank; ++axis) {
-      if (axes[axis].strides[kOut] >= 0) continue;
-      advance(axis, axes[axis].extent - 1);
-      for (int64_t &step : axes[axis].strides.of)
-        step = -step;
-    }
-  }
-
   // Joins neighbours in a row into one element, where they lie side by side in every operand and
   // share their mask. The new width divides `multiple`.
   void widen(uintptr_t multiple = 0) {

@@ -63,7 +63,6 @@ tsv_status select(const Call &call, const tsv_select_plan &plan) {
         copy(call, {sizeof(tsv_copy_plan), plan.rank, plan.width, plan.shape, plan.x, plan.out}));
     layout = Layout<4>(plan, plan.out, plan.out, plan.value, plan.mask);
   }
-  layout.face_forwards();
   layout.widen();
   return layout.in_narrow_pieces(
       [&](const Layout<4> &piece) { return select_narrow(call, piece); });
