@@ -147,7 +147,7 @@ static void mark_written(py_call *call) {
     const py_operand *operand = call->written[result];
     if (!operand || !operand->framework->mark_written) continue;
     PyObject *none =
-        PyObject_CallFunctionObjArgs(operand->framework->mark_written, operand->object, NULL);
+        PyObject_CallFunction(operand->framework->mark_written, "((O))", operand->object);
     call->failed = !none;
     Py_XDECREF(none);
   }

@@ -11,6 +11,8 @@ typedef struct array_interface {
 } array_interface;
 enum { ARRAY_WRITEABLE = 0x400 };
 
+enum { LOWEST_USUAL_ADDRESS = 0x400000 };
+
 static bool set_rank(py_operand *operand, Py_ssize_t rank) {
   if (rank > TSV_MAX_RANK) {
     PyErr_Format(PyExc_ValueError, "the rank is %zd, but at most %d is allowed", rank,
@@ -168,6 +170,8 @@ static bool needs_vetting(const py_operand *operand) {
   const py_framework *framework = operand->framework;
   if (!framework->vet) return false;
   if (operand->view.dtype.code == kDLComplex) return true;
+  /* A view of a tensor without memory has its offset for an address. */
+  if ((uintptr_t)operand->view.data < LOWEST_USUAL_ADDRESS) return true;
   for (int i = 0; i < framework->sign_count; i++) {
     PyObject *owner = framework->signs[i].owner ? framework->signs[i].owner : operand->object;
     if (differs(PyObject_GetAttr(owner, framework->signs[i].attribute), framework->signs[i].usual))

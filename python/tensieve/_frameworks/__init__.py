@@ -37,8 +37,8 @@ class Framework(NamedTuple):
     is_lazy: Callable[[Any], bool] | None = None
     # (tensor, whether it is written): raises, or gives a tensor whose memory holds its values.
     vet: Callable[[Any, bool], Any] | None = None
-    # Told of each tensor that was written through `out`.
-    mark_written: Callable[[Any], None] | None = None
+    # Told of each tensor that was written through `out`, in a tuple of one.
+    mark_written: Callable[[tuple[Any]], None] | None = None
     # (host tensor, device tensor): told of each copy that was queued between the two.
     keep_alive: Callable[[Any, Any], None] | None = None
 

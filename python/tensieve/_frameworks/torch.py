@@ -6,9 +6,10 @@ from typing import Any
 
 import torch
 from torch.autograd import forward_ad
-from torch.utils.dlpack import to_dlpack
 
 from . import Framework, Sign
+
+_unpack_dual: Any = forward_ad.unpack_dual
 
 
 class OutOfMemoryError(MemoryError, torch.cuda.OutOfMemoryError):
@@ -20,10 +21,12 @@ def _dtype_name(dtype: object) -> str:
 
 
 def _empty(like: torch.Tensor, shape: tuple[int, ...], dtype: str | None) -> torch.Tensor:
+    # Given one tuple, PyTorch first tries it as an integer, which nearly doubles the cost.
+    sizes: Any = shape or ((),)
     try:
         if dtype is None:
-            return like.new_empty(shape)
-        return like.new_empty(shape, dtype=getattr(torch, dtype))
+            return like.new_empty(*sizes)
+        return like.new_empty(*sizes, dtype=getattr(torch, dtype))
     except RuntimeError as error:
         if isinstance(error, torch.cuda.OutOfMemoryError) or "allocate memory" in str(error):
             raise OutOfMemoryError(*error.args) from None
@@ -40,8 +43,10 @@ def _vet(tensor: torch.Tensor, written: bool) -> torch.Tensor:
             "the tensor is recording a gradient, which would be lost; use tensieve.torch, "
             "torch.no_grad() or detach()"
         )
-    if forward_ad._current_level >= 0 and forward_ad.unpack_dual(tensor).tangent is not None:
+    if forward_ad._current_level >= 0 and _unpack_dual(tensor).tangent is not None:
         raise RuntimeError("the tensor is recording a forward gradient, which would be lost")
+    if tensor.numel() and tensor.data_ptr() == tensor.storage_offset() * tensor.itemsize:
+        raise TypeError("the tensor is a view of one that has no memory")
     if not (tensor.is_conj() or tensor.is_neg()):
         return tensor
     if written:
@@ -71,7 +76,7 @@ def describe(kind: type[torch.Tensor]) -> Framework:
     if kind.__torch_dispatch__ is not torch.Tensor.__torch_dispatch__:
         raise TypeError(f"a {kind.__name__} overrides __torch_dispatch__; pass a plain tensor")
     return Framework(
-        export=to_dlpack,
+        export=torch.to_dlpack,
         exchange=getattr(kind, "__dlpack_c_exchange_api__", None),
         dtype_name=_dtype_name,
         empty=_empty,
@@ -79,6 +84,6 @@ def describe(kind: type[torch.Tensor]) -> Framework:
         signs=(Sign(None, "requires_grad", False), Sign(forward_ad, "_current_level", -1)),
         is_lazy=torch.Tensor.is_neg,
         vet=_vet,
-        mark_written=torch.autograd.graph.increment_version,
+        mark_written=torch._C._increment_version,
         keep_alive=_keep_alive,
     )
