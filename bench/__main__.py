@@ -6,8 +6,9 @@ import platform
 import shlex
 import sys
 from collections.abc import Sequence
+from dataclasses import replace
+from importlib import import_module
 from pathlib import Path
-from types import ModuleType
 from typing import NamedTuple
 
 import torch
@@ -16,18 +17,25 @@ from . import peers
 from .contestant import Tensieve
 from .machine import Machine
 from .measure import progress
-from .modes import rows
 from .report import Report
 from .run import Run
 
 
 class Mode(NamedTuple):
-    module: ModuleType
-    budget: dict[str, float]  # seconds for one figure, by device
+    question: str
+    budget: dict[str, float]  # seconds of timed calls for one figure, by device
 
 
+THOROUGH = {"cpu": 0.25, "cuda": 0.06}
+BRIEF = {"cpu": 0.02, "cuda": 0.008}
+# Each is a module in modes/.
 MODES = {
-    "rows": Mode(rows, {"cpu": 0.25, "cuda": 0.06}),
+    "rows": Mode("the rows of workloads.toml, and the extra ones", THOROUGH),
+    "sweep": Mode("many shapes, types and alignments, to find cliffs", BRIEF),
+    "small": Mode("the cost of a call on a tiny tensor", THOROUGH),
+    "scaling": Mode("the time for ten times the data, and scratch memory", THOROUGH),
+    "loss": Mode("cross-entropy with its gradient: time and peak memory", THOROUGH),
+    "alternate": Mode("the cost of taking turns with PyTorch's threads", THOROUGH),
 }
 # Far beyond the last cache, like the rows.
 COPY_BYTES = {"cpu": 1 << 28, "cuda": 1 << 30}
@@ -38,7 +46,7 @@ def parse(arguments: Sequence[str]) -> argparse.Namespace:
         prog="python -m bench", description="Checks and times Tensieve beside its peers."
     )
     add = parser.add_argument
-    modes = "; ".join(f"{name}: {mode.module.__doc__}" for name, mode in MODES.items())
+    modes = "; ".join(f"{name}: {mode.question}" for name, mode in MODES.items())
     add("mode", nargs="?", choices=MODES, default="rows", help=modes)
     add("--device", choices=["cpu", "cuda"], help="default: the best present")
     add(
@@ -58,7 +66,8 @@ def parse(arguments: Sequence[str]) -> argparse.Namespace:
     add("--threads", type=int, default=len(os.sched_getaffinity(0)), help="on the CPU, for all")
     add("--budget", type=float, metavar="SECONDS", help="of timed calls for one figure")
     add("--cap", type=int, metavar="EXTENT", help="cut each axis to this, to try the benchmark out")
-    add("--out", type=Path, metavar="STEM", help="default: build/bench/MODE-DEVICE (.md and .json)")
+    add("--build", type=Path, default="build", help="the CMake build, for the parts in C and CUDA")
+    add("--out", type=Path, metavar="STEM", help="default: BUILD/bench/MODE-DEVICE (.md and .json)")
     options = parser.parse_args(arguments)
     if options.device == "cuda" and not torch.cuda.is_available():
         parser.error("PyTorch finds no CUDA device")
@@ -71,11 +80,11 @@ def main(arguments: Sequence[str]) -> int:
     options = parse(arguments)
     mode = MODES[options.mode]
     device = options.device or ("cuda" if torch.cuda.is_available() else "cpu")
-    machine = Machine(device, options.threads, options.budget or mode.budget[device])
+    machine = Machine(device, options.threads, options.budget or mode.budget[device], options.build)
     machine.configure()
     present, skipped = peers.load(peers.PEERS if "all" in options.peers else options.peers, machine)
     contestants = [Tensieve(machine), *present.values()]
-    copier = Machine(device, options.threads, options.budget or MODES["rows"].budget[device])
+    copier = replace(machine, budget=options.budget or THOROUGH[device])
     report = Report(
         command=shlex.join(["python", "-m", "bench", *arguments]),
         device=device,
@@ -87,8 +96,11 @@ def main(arguments: Sequence[str]) -> int:
         copy_bandwidths=copier.copy_bandwidths(1 << 20 if options.cap else COPY_BYTES[device]),
     )
     progress(f"{report.hardware}: a copy moves {report.bandwidth / 1e9:,.1f} GB/s")
-    mode.module.main(Run(machine, present, options.rows, options.cap, report))
-    stem = options.out or Path("build/bench", f"{options.mode}-{device}")
+    module = import_module(f".modes.{options.mode}", __package__)
+    module.main(Run(machine, present, options.rows, options.cap, report))
+    if not report.sections and not report.failed:
+        raise SystemExit(f"no row matches {' or '.join(options.rows)}")
+    stem = options.out or options.build / "bench" / f"{options.mode}-{device}"
     report.write(stem)
     print(report.markdown())
     progress(f"wrote {stem}.md and {stem}.json")

@@ -15,12 +15,22 @@ from .operations import OPERATIONS
 Forms = Mapping[str, Sequence[Form]]
 
 
+class Staged:
+    """A form that sets up outside the timing, and returns the call to time."""
+
+    def __init__(self, set_up: Callable[..., Callable[[], Any]]) -> None:
+        self.__wrapped__ = set_up
+
+    def __call__(self, *arguments: Any) -> Callable[[], Any]:
+        return self.__wrapped__(*arguments)
+
+
 class Contestant:
     """By default a library that takes PyTorch's tensors and runs on PyTorch's stream."""
 
     package: ClassVar[str]
     # For each operation that it has, the ways to write it. The fastest one counts.
-    forms: ClassVar[Forms]
+    forms: Forms
 
     def __init__(self, machine: Machine) -> None:
         self.machine = machine
@@ -47,10 +57,8 @@ class Contestant:
         return nullcontext()
 
     def bind(self, form: Form, inputs: Inputs) -> Callable[[], Any]:
-        arguments = inputs.arguments(form)
-        return self.prepare(
-            form, [self.adopt(a) if isinstance(a, Tensor) else a for a in arguments]
-        )
+        arguments = [self.adopt(a) if isinstance(a, Tensor) else a for a in inputs.arguments(form)]
+        return form(*arguments) if isinstance(form, Staged) else self.prepare(form, arguments)
 
     def outputs(self, result: Any) -> list[Tensor]:
         self.wait(result)
@@ -58,6 +66,9 @@ class Contestant:
         return [self.to_torch(array) for array in arrays if array is not None]
 
 
+OUR_FORMS: Forms = {name: [operation.call] for name, operation in OPERATIONS.items()}
+
+
 class Tensieve(Contestant):
     package = "tensieve"
-    forms: ClassVar[Forms] = {name: [operation.call] for name, operation in OPERATIONS.items()}
+    forms = OUR_FORMS

@@ -11,12 +11,14 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
 
 import tensieve
+
+T = TypeVar("T")
 
 # From glibc's malloc.h.
 M_TRIM_THRESHOLD, M_MMAP_MAX, M_ARENA_MAX = -1, -4, -8
@@ -30,6 +32,7 @@ class Machine:
     device: str
     threads: int
     budget: float  # seconds of timed calls for one figure
+    build: Path  # the CMake build that holds the benchmark's own native parts
 
     def configure(self) -> None:
         """Gives every contestant the same cores, and a heap that keeps what is freed."""
@@ -83,6 +86,20 @@ class Machine:
             if time.process_time() - used < pause / 4:
                 return
 
+    def peak_bytes(self, call: Callable[[], T]) -> tuple[int, T]:
+        """The most memory that `call` holds at once, and its result."""
+        if self.device == "cuda":
+            torch.cuda.reset_peak_memory_stats()
+            before = torch.cuda.memory_stats()["requested_bytes.all.current"]
+            result = call()
+            return torch.cuda.memory_stats()["requested_bytes.all.peak"] - before, result
+        # With free pages handed back, each page that the call touches raises the resident peak.
+        ctypes.CDLL(None).malloc_trim(0)
+        Path("/proc/self/clear_refs").write_text("5")
+        before = _resident_peak()
+        result = call()
+        return _resident_peak() - before, result
+
     def copy_bandwidths(self, size: int) -> dict[str, float]:
         """Bytes read plus bytes written in a second, by each plain copy of `size` bytes."""
         source = torch.empty(size // 8, dtype=torch.int64, device=self.device).random_()
@@ -97,6 +114,10 @@ class Machine:
                 shares = out.chunk(self.threads), source.chunk(self.threads)
                 copies["memcpy on each thread"] = lambda: list(pool.map(_memcpy, *shares))
             return {name: 2 * source.nbytes / self.seconds(copy) for name, copy in copies.items()}
+
+
+def _resident_peak() -> int:
+    return 1024 * int(Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0])
 
 
 def _memcpy(out: Tensor, source: Tensor) -> None:

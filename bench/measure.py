@@ -68,10 +68,10 @@ def _time_peer(
         try:
             with peer.settings():
                 call = peer.bind(form, inputs)
-                miss = _relative_miss(expected, peer.outputs(call()))
+                miss = relative_miss(expected, peer.outputs(call()))
                 seconds = peer.machine.seconds(call, peer.wait)
         except Exception as error:  # each library has its own way to say that it lacks a kernel
-            row.remarks[name] = f"skipped: {_first_line(error)}"
+            row.remarks[name] = f"skipped: {_first_sentence(error)}"
             continue
         row.seconds_by_form.setdefault(name, []).append(seconds)
         row.seconds[name] = min(row.seconds_by_form[name])
@@ -79,13 +79,13 @@ def _time_peer(
             row.remarks[name] = f"its result is off by {miss:.0%}"
 
 
-def _relative_miss(expected: Sequence[Bounds], results: Sequence[Any]) -> float:
+def relative_miss(expected: Sequence[Bounds], results: Sequence[Any]) -> float:
     pairs = zip(expected, results, strict=True)
     return sum(bounds.relative_miss(result) for bounds, result in pairs if not bounds.hold(result))
 
 
-def _first_line(error: Exception) -> str:
-    message = str(error).strip().partition("\n")[0]
+def _first_sentence(error: Exception) -> str:
+    message = str(error).strip().partition("\n")[0].partition(". ")[0]
     return f"{type(error).__name__}: {message:.160}"
 
 
@@ -96,7 +96,7 @@ def measure_row(op: str, inputs: Inputs, machine: Machine, peers: Mapping[str, C
     try:
         row.seconds[OURS] = machine.seconds(checked_call(op, inputs, machine, expected))
     except (WrongResultError, NotImplementedError) as error:
-        row.failure = _first_line(error)
+        row.failure = _first_sentence(error)
         return row
     for name, peer in peers.items():
         _time_peer(row, name, peer, op, inputs, expected)

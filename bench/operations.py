@@ -2,6 +2,8 @@
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
+from itertools import groupby
 from typing import NamedTuple
 
 import torch
@@ -12,7 +14,7 @@ import tensieve as tsv
 from . import reference
 from .inputs import Form, computing_type
 from .reference import Bounds, exactly, summed
-from .workloads import Shape
+from .workloads import Shape, Workload
 
 FILL = 3
 CACHE_LINE = 64
@@ -193,3 +195,16 @@ OPERATIONS = {
         reference.target_log_prob_grad,
     ),
 }
+
+
+def every_operation(name: str, rows: int, columns: int) -> list[Workload]:
+    """Each operation once, on a float32 matrix."""
+    shape = (rows, columns)
+    matrix = Workload(name, (), "float32", shape, permute=(1, 0), window=columns // 2)
+
+    def variant(op: str) -> Workload:
+        if op.startswith("index"):
+            return replace(matrix, axis=0, indices=rows)
+        return replace(matrix, x=(1, columns)) if op.startswith("expand") else matrix
+
+    return [replace(workload, ops=tuple(ops)) for workload, ops in groupby(OPERATIONS, variant)]

@@ -34,15 +34,15 @@ class Report:
     def failed(self) -> list[Row]:
         return [row for row in self.rows if row.failure]
 
-    def add_table(self, title: str, header: Sequence[str], lines: Iterable[Sequence[str]]) -> None:
+    def add_table(self, title: str, header: Sequence[str], lines: Sequence[Sequence[str]]) -> None:
+        if not lines:
+            return
         cells = [header, ["---", *["--:"] * (len(header) - 1)], *lines]
         table = "\n".join(f"| {' | '.join(line)} |" for line in cells)
         self.sections.append(f"## {title}\n\n{table}")
 
     def add_rows(self, title: str, rows: Sequence[Row], unit: str = "ms") -> None:
         rows = [row for row in rows if not row.failure]
-        if not rows:
-            return
         names = _contestants(rows)
 
         def line(row: Row) -> list[str]:
@@ -53,7 +53,7 @@ class Report:
             return [row.name, *cells, f"{row.share(self.bandwidth):.0%}", versus]
 
         header = ["Row", "Floor", *names, "Share", f"Speed-up over the {FASTEST}"]
-        self.add_table(f"{title} ({unit})", header, map(line, rows))
+        self.add_table(f"{title} ({unit})", header, [line(row) for row in rows])
 
     def add_summary(self, title: str, rows: Sequence[Row]) -> None:
         """Geometric means, each over the rows that its contestant has. None if a row failed."""
@@ -73,10 +73,10 @@ class Report:
             }
             for label, timed in pairs.items()
         }
-        lines = (
+        lines = [
             [label, str(mean["rows"]), f"{mean['share']:.1%}", f"{mean['speed_up']:.2f}x"]
             for label, mean in summary.items()
-        )
+        ]
         header = ["Contestant", "Rows", "Share of the copy limit", "Tensieve's speed-up"]
         self.add_table(f"{title} (geometric means)", header, lines)
 

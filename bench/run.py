@@ -21,8 +21,6 @@ class Run:
     def chosen(self, workloads: Iterable[Workload]) -> list[Workload]:
         """As narrowed and capped on the command line."""
         kept = narrowed(workloads, self.patterns)
-        if not kept:
-            raise SystemExit(f"no row matches {' or '.join(self.patterns)}")
         return [each.capped(self.cap) if self.cap else each for each in kept]
 
     def measure(self, workloads: Iterable[Workload]) -> list[Row]:

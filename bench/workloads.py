@@ -31,6 +31,9 @@ class Workload:
     cpu_div: int = 1
     headline: bool = False
 
+    def sized_for(self, device: str) -> "Workload":
+        return self.divided(self.cpu_div) if device == "cpu" else self
+
     def divided(self, divisor: int) -> "Workload":
         """With `divisor` times less data along the first axis."""
         divided = self._reshaped(lambda shape: (max(shape[0] // divisor, 1), *shape[1:]))
@@ -63,7 +66,7 @@ def _read(file: str, *, headline: bool) -> list[Workload]:
 def suite(device: str) -> list[Workload]:
     """The headline workloads and then the extra ones, at their size for `device`."""
     workloads = _read("workloads.toml", headline=True) + _read("extras.toml", headline=False)
-    return [each.divided(each.cpu_div) if device == "cpu" else each for each in workloads]
+    return [each.sized_for(device) for each in workloads]
 
 
 def row_name(op: str, workload: Workload) -> str:
@@ -82,3 +85,9 @@ def narrowed(workloads: Iterable[Workload], patterns: Sequence[str]) -> list[Wor
         replace(each, ops=tuple(op for op in each.ops if wanted(op, each))) for each in workloads
     )
     return [each for each in kept if each.ops]
+
+
+def summed_axes(full: Shape, shape: Shape) -> Shape:
+    """The axes along which `shape` is broadcast to `full`."""
+    aligned = (1,) * (len(full) - len(shape)) + shape
+    return tuple(axis for axis, extent in enumerate(aligned) if extent != full[axis])

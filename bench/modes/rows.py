@@ -1,4 +1,4 @@
-"""the rows of workloads.toml, and the extra ones"""
+"""The rows of workloads.toml, and the extra ones."""
 
 from ..run import Run
 from ..workloads import suite

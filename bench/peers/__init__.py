@@ -18,6 +18,10 @@ PEERS = {
     "eager": Peer("pytorch", "Eager"),
     "compile": Peer("pytorch", "Compiled"),
     "deterministic": Peer("pytorch", "Deterministic"),
+    "numpy": Peer("numpy", "NumPy", ("cpu",)),
+    "jax": Peer("jax", "Jax"),
+    "paddle": Peer("paddle", "Paddle", ("cpu",)),
+    "cub": Peer("cub", "Cub", ("cuda",)),
 }
 
 

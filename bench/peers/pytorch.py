@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
-from typing import Any, ClassVar
+from typing import Any
 
 import torch
 import torch.utils.deterministic
@@ -72,58 +72,62 @@ _INDEX_ADD: list[Form] = [
 ]
 
 
+EAGER: Forms = {
+    "contiguous": [lambda permuted: permuted.clone(memory_format=torch.contiguous_format)],
+    "strided_copy": [lambda patch, window: window.copy_(patch)],
+    "fill": [lambda window: window.fill_(FILL)],
+    "expand": [lambda x, shape: x.expand(shape).contiguous()],
+    "expand_grad": [lambda grad, x_shape: grad.sum_to_size(x_shape)],
+    "masked_fill": [lambda x, mask, value: torch.where(mask, value, x)],
+    "masked_fill_grad": [_fill_grad],
+    "masked_select": [lambda x, mask: x.masked_select(mask), _select_by_indexing],
+    "masked_select_padded": [lambda x, mask: x.masked_select(mask)],
+    "masked_select_grad": [
+        lambda packed, mask, shape: packed.new_zeros(shape).masked_scatter_(mask, packed),
+        lambda packed, mask, shape: _put_by_indexing(packed.new_zeros(shape), mask, packed),
+    ],
+    "masked_scatter": [
+        lambda x, mask, packed: x.masked_scatter(mask, packed),
+        lambda x, mask, packed: _put_by_indexing(x.clone(), mask, packed),
+    ],
+    "masked_scatter_grad": [
+        lambda grad, mask: (torch.where(mask, 0, grad), grad.masked_select(mask))
+    ],
+    "index_select": _INDEX_SELECT,
+    "index_select_grad": [
+        lambda source, index, shape, axis: source.new_zeros(shape).index_add_(axis, index, source)
+    ],
+    "index_add": _INDEX_ADD,
+    "index_add_planned": _INDEX_ADD,
+    "index_add_in_place": [
+        lambda writable_x, index, source, axis: writable_x.index_add_(axis, index, source)
+    ],
+    "index_add_grad": _INDEX_SELECT,
+    "log_softmax": [lambda x, axis: x.log_softmax(axis)],
+    "log_softmax_grad": [
+        lambda y, grad, axis: torch._log_softmax_backward_data(grad, y, axis, y.dtype)
+    ],
+    "target_log_prob": [_log_prob],
+    "target_log_prob_grad": [_log_prob_grad],
+}
+
+
 class Eager(Contestant):
     package = "torch"
-    forms: ClassVar[Forms] = {
-        "contiguous": [lambda permuted: permuted.clone(memory_format=torch.contiguous_format)],
-        "strided_copy": [lambda patch, window: window.copy_(patch)],
-        "fill": [lambda window: window.fill_(FILL)],
-        "expand": [lambda x, shape: x.expand(shape).contiguous()],
-        "expand_grad": [lambda grad, x_shape: grad.sum_to_size(x_shape)],
-        "masked_fill": [lambda x, mask, value: torch.where(mask, value, x)],
-        "masked_fill_grad": [_fill_grad],
-        "masked_select": [lambda x, mask: x.masked_select(mask), _select_by_indexing],
-        "masked_select_padded": [lambda x, mask: x.masked_select(mask)],
-        "masked_select_grad": [
-            lambda packed, mask, shape: packed.new_zeros(shape).masked_scatter_(mask, packed),
-            lambda packed, mask, shape: _put_by_indexing(packed.new_zeros(shape), mask, packed),
-        ],
-        "masked_scatter": [
-            lambda x, mask, packed: x.masked_scatter(mask, packed),
-            lambda x, mask, packed: _put_by_indexing(x.clone(), mask, packed),
-        ],
-        "masked_scatter_grad": [
-            lambda grad, mask: (torch.where(mask, 0, grad), grad.masked_select(mask))
-        ],
-        "index_select": _INDEX_SELECT,
-        "index_select_grad": [
-            lambda source, index, shape, axis: source.new_zeros(shape).index_add_(
-                axis, index, source
-            )
-        ],
-        "index_add": _INDEX_ADD,
-        "index_add_planned": _INDEX_ADD,
-        "index_add_in_place": [
-            lambda writable_x, index, source, axis: writable_x.index_add_(axis, index, source)
-        ],
-        "index_add_grad": _INDEX_SELECT,
-        "log_softmax": [lambda x, axis: x.log_softmax(axis)],
-        "log_softmax_grad": [
-            lambda y, grad, axis: torch._log_softmax_backward_data(grad, y, axis, y.dtype)
-        ],
-        "target_log_prob": [_log_prob],
-        "target_log_prob_grad": [_log_prob_grad],
-    }
+    forms = EAGER
+
+
+DETERMINISTIC: Forms = {
+    op: EAGER[op][:1]
+    for op in ("index_add", "index_add_planned", "index_add_in_place", "index_select_grad")
+}
 
 
 class Deterministic(Contestant):
     """Timed only on the operations whose kernel the mode changes."""
 
     package = "torch"
-    forms: ClassVar[Forms] = {
-        op: Eager.forms[op][:1]
-        for op in ("index_add", "index_add_planned", "index_add_in_place", "index_select_grad")
-    }
+    forms = DETERMINISTIC
 
     @contextmanager
     def settings(self) -> Iterator[None]:
@@ -160,15 +164,18 @@ def _fused_log_prob_grad(
     return (grad if left_out is None else torch.where(left_out, 0, grad)).to(x.dtype)
 
 
+COMPILED: Forms = {
+    **{op: forms[:1] for op, forms in EAGER.items() if op != "masked_select"},
+    "target_log_prob": [_fused_log_prob],
+    "target_log_prob_grad": [_fused_log_prob_grad],
+}
+
+
 class Compiled(Contestant):
     """masked_select is left out: its size depends on the data, so the eager kernel would run."""
 
     package = "torch"
-    forms: ClassVar[Forms] = {
-        **{op: forms[:1] for op, forms in Eager.forms.items() if op != "masked_select"},
-        "target_log_prob": [_fused_log_prob],
-        "target_log_prob_grad": [_fused_log_prob_grad],
-    }
+    forms = COMPILED
 
     def prepare(self, form: Form, arguments: list[Any]) -> Callable[[], Any]:
         # Past a few shapes for one function, Dynamo would silently run it eagerly.

@@ -1,0 +1,47 @@
+"""The time for ten times the data, and the scratch memory."""
+
+import math
+from dataclasses import replace
+
+from ..contestant import Tensieve
+from ..inputs import Inputs
+from ..measure import OURS, each_row, measure_row, progress
+from ..operations import OPERATIONS, every_operation
+from ..run import Run
+
+# The smaller size is already past the last cache.
+ROWS = {"cpu": 1 << 16, "cuda": 1 << 18}
+COLUMNS = 256
+FACTOR = 10
+HEADER = ["Operation", "1x (ms)", "10x (ms)", "Ratio", "Scratch at 10x (MB)", "Bytes per element"]
+
+
+def _scratch_bytes(run: Run, op: str, inputs: Inputs) -> int:
+    """The peak of a call, less its new outputs."""
+    ours = Tensieve(run.machine)
+    call = ours.bind(OPERATIONS[op].call, inputs)
+    earlier = ours.outputs(call())
+    peak, result = run.machine.peak_bytes(call)
+    pairs = zip(earlier, ours.outputs(result), strict=True)
+    return max(peak - sum(new.nbytes for old, new in pairs if not new.is_set_to(old)), 0)
+
+
+def main(run: Run) -> None:
+    machine, report = run.machine, run.report
+    workloads = run.chosen(every_operation("10x", FACTOR * ROWS[machine.device], COLUMNS))
+    lines = []
+    for position, op, large in each_row(workloads, machine.device):
+        small = Inputs(replace(large.workload.divided(FACTOR), name="1x"), machine.device)
+        rows = [measure_row(op, inputs, machine, {}) for inputs in (small, large)]
+        report.rows += rows
+        if any(row.failure for row in rows):
+            continue
+        before, after = (row.seconds[OURS] for row in rows)
+        scratch = _scratch_bytes(run, op, large)
+        report.figures[op] = {"ratio": after / before, "scratch_bytes": scratch}
+        figures = 1e3 * before, 1e3 * after, after / before, scratch / 1e6
+        lines.append(
+            [op, *(f"{n:.2f}" for n in figures), f"{scratch / math.prod(large.shape):.3f}"]
+        )
+        progress(f"{position} {op:<24} {after / before:.1f} times as long")
+    report.add_table(f"Ten times the data, in float32 rows of {COLUMNS}", HEADER, lines)
