@@ -25,6 +25,8 @@ const type_kind softmax_types[] = {{"float16", {TSV_FLOAT16}},
 const type_kind only_float32[] = {{"float32", {TSV_FLOAT32}}, {0}};
 const type_kind only_float64[] = {{"float64", {TSV_FLOAT64}}, {0}};
 
+const type_kind own_types[] = {{"", {TSV_FLOAT32}}, {0}};
+
 int64_t graded_length(const problem *p, int64_t low, int64_t high) {
   double ratio = pow((double)high / (double)low, 1.0 / p->rounds);
   double start = (double)low * pow(ratio, p->round);

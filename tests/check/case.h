@@ -41,16 +41,17 @@ typedef struct type_kind {
 
 /* Each list ends with an empty entry. */
 extern const type_kind moved_types[], added_types[], softmax_types[];
-extern const type_kind only_float32[], only_float64[];
+extern const type_kind only_float32[], only_float64[], own_types[];
 
 typedef struct suite {
   const char *operation;
-  void (*check)(const problem *p);
+  void (*check)(const problem *p); /* without it, each regime is a whole case of its own */
   const type_kind *kinds;
   const regime *regimes;
 } suite;
 
 extern const suite copy_suites[], mask_suites[], index_suites[], softmax_suites[];
+extern const suite gradient_suites[], known_suites[], misuse_suites[], large_suites[];
 
 /* The CPU streams outputs beyond 16 MB. */
 static inline int64_t streamed_elements(tsv_dtype dtype) { return (17 << 20) / ref_width(dtype); }

@@ -6,10 +6,14 @@
 #include <xmmintrin.h>
 #endif
 
+scratch_record scratch_used;
 static DLTensor blocks[64];
+static int failing_request;
 
 static void *allocate_scratch(void *user, DLDevice device, size_t bytes, void *stream) {
   (void)user, (void)stream;
+  scratch_used.bytes += (int64_t)bytes;
+  if (++scratch_used.requests == failing_request) return NULL;
   for (DLTensor *block = blocks; block < blocks + LENGTH(blocks); block++) {
     if (block->data) continue;
     if (tsv_tensor_alloc(device, TSV_UINT8, 1, &(int64_t){(int64_t)bytes}, block)) return NULL;
@@ -28,7 +32,9 @@ static void free_scratch(void *user, DLDevice device, void *data, size_t bytes, 
       tsv_tensor_free(block);
 }
 
-void use_own_scratch(tsv_context *context) {
+void use_own_scratch(tsv_context *context, int failing) {
+  scratch_used = (scratch_record){0};
+  failing_request = failing;
   context->scratch_alloc = allocate_scratch;
   context->scratch_free = free_scratch;
 }

@@ -4,8 +4,16 @@
 
 #include <tensieve/tensieve.h>
 
-/* Scratch that comes full of junk. */
-void use_own_scratch(tsv_context *context);
+typedef struct scratch_record {
+  int requests;
+  int64_t bytes;
+} scratch_record;
+
+/* What has been asked of the latest allocator. */
+extern scratch_record scratch_used;
+
+/* Scratch that comes full of junk. The request numbered `failing`, from 1, gets none. */
+void use_own_scratch(tsv_context *context, int failing);
 
 /* Frees what the library did not, and returns how many blocks that was. */
 int reclaim_scratch(void);

@@ -13,7 +13,9 @@ enum { EXIT_USAGE = 2, EXIT_SKIPPED = 77 };
 /* One broken kernel fails hundreds of cases, of which the first few say enough. */
 enum { FULL_REPORTS = 3, SHORT_REPORTS = 10 };
 
-static const suite *const families[] = {copy_suites, mask_suites, index_suites, softmax_suites};
+static const suite *const families[] = {copy_suites,    mask_suites,     index_suites,
+                                        softmax_suites, gradient_suites, known_suites,
+                                        misuse_suites,  large_suites};
 
 typedef struct tally {
   int passed, failed, skipped;
@@ -46,7 +48,7 @@ static outcome attempt(const suite *s, const regime *r, problem *p) {
   default: return FAILED;
   }
   if (r->draw) r->draw(p);
-  s->check(p);
+  if (s->check) s->check(p);
   return PASSED;
 }
 
@@ -61,7 +63,8 @@ static void run_regime(const suite *s, const regime *r, tally *counts) {
   for (int round = 0; round < r->rounds; round++) {
     for (const type_kind *kind = s->kinds; kind->name && !device_lost; kind++) {
       static char name[128];
-      snprintf(name, sizeof name, "/%s/%s/%s/%03d", s->operation, r->name, kind->name, round);
+      snprintf(name, sizeof name, "/%s/%s/%s%s%03d", s->operation, r->name, kind->name,
+               *kind->name ? "/" : "", round);
       if (!is_chosen(name, r->cost)) continue;
       if (chosen.list) {
         puts(name);
@@ -118,6 +121,7 @@ static int open_device(void) {
 int main(int argc, char **argv) {
   chosen = parse_options(argc, argv);
   setvbuf(stdout, NULL, _IOLBF, 0);
+  unsetenv("TENSIEVE_SYNC"); /* late errors must come late */
 #ifdef __GLIBC__
   /* Keeps freed memory, or page faults would take longer than the reference. */
   mallopt(M_MMAP_MAX, 0);

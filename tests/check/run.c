@@ -8,23 +8,76 @@
 #include <inttypes.h>
 #include <stdio.h>
 
-enum { DEFAULTS, OWN_SCRATCH, FEW_THREADS, MANY_THREADS, RUNS };
+typedef enum run_kind {
+  NOT_STARTED,
+  DEFAULTS,
+  OWN_SCRATCH,
+  FEW_THREADS,
+  MANY_THREADS,
+  SCARCE_SCRATCH,
+  FINISHED
+} run_kind;
+
+static struct case_state {
+  run_kind kind;
+  bool once;
+  bool accepted; /* the reference has been consulted */
+  tsv_status fault;
+  char fault_words[24];
+} state;
 
 static struct run_state {
-  int started; /* how many runs */
   tsv_context context;
   bool flush;
-  tsv_status fault;
-  char fault_value[24];
-  bool refused;
+  int calls; /* that succeeded */
+  bool refused, starved;
 } run;
 
-const tsv_context *context(void) { return run.started > 1 ? &run.context : NULL; }
+const tsv_context *context(void) { return state.kind == DEFAULTS ? NULL : &run.context; }
+
+void run_only_once(void) { state.once = true; }
+
+/* ---- The images ------------------------------------------------------------------------------ */
+
+/* An accelerator has its own image; only the tensors on the host lie in that one. */
+static void copy_host_tensors(char *to, const char *from) {
+  enum { MARGIN = 128 };
+  for (const tensor *t = tensors; t < tensors + tensor_count && !on_cpu(); t++)
+    if (t->layout & ON_HOST)
+      memcpy(to + t->begin - MARGIN, from + t->begin - MARGIN,
+             (size_t)(t->end - t->begin + 2 * MARGIN));
+}
+
+static void hand_over_arena(void) {
+  seal_inputs();
+  upload_arena();
+  copy_host_tensors(arena.host, arena.initial);
+  forbid_arena();
+  for (const tensor *t = tensors; t < tensors + tensor_count; t++) {
+    if (t->is_scalar) continue;
+    ref_tensor elements = in_image(t, arena.host);
+    allow_elements(&elements, t->begin, t->end);
+  }
+}
+
+static void take_back_arena(void) {
+  allow_arena();
+  download_arena();
+  copy_host_tensors(arena.found, arena.host);
+}
+
+/* ---- Statuses -------------------------------------------------------------------------------- */
+
+void expect_fault_with(tsv_status status, const char *words) {
+  state.fault = status;
+  snprintf(state.fault_words, sizeof state.fault_words, "%s", words);
+  note("bad data: error %d should name \"%s\"", status, words);
+}
 
 void expect_fault(tsv_status status, int64_t value) {
-  run.fault = status;
-  snprintf(run.fault_value, sizeof run.fault_value, "%" PRId64, value);
-  note("bad data: error %d should name %s", status, run.fault_value);
+  char digits[sizeof state.fault_words];
+  snprintf(digits, sizeof digits, "%" PRId64, value);
+  expect_fault_with(status, digits);
 }
 
 void refuse(tsv_status status, tsv_status wanted, const char *words) {
@@ -35,81 +88,106 @@ void refuse(tsv_status status, tsv_status wanted, const char *words) {
          words);
 }
 
+/* Only the calls that make scans and plans may have come before, or outputs are written already. */
+static void check_starved_call(void) {
+  run.starved = true;
+  int preparations = 0;
+  for (const tensor *t = tensors; t < tensors + tensor_count; t++)
+    preparations += t->role == OPAQUE;
+  if (run.calls > preparations) return;
+  take_back_arena();
+  compare_arena(arena.initial);
+}
+
 bool submit(tsv_status status) {
-  if (status == TSV_OK) return true;
+  if (run.starved) return false;
   if (status == TSV_ERROR_UNSUPPORTED) skip("%s", tsv_last_error());
-  if (run.fault == TSV_OK) fail("error %d: %s", status, tsv_last_error());
-  refuse(status, run.fault, run.fault_value);
-  run.refused = true;
-  return false;
-}
-
-/* Accelerators read their own image; only the tensors on the host need that one. */
-static void copy_host_tensors(char *to, const char *from) {
-  enum { MARGIN = 128 };
-  for (const tensor *t = tensors; t < tensors + tensor_count && !on_cpu(); t++)
-    if (t->layout & ON_HOST)
-      memcpy(to + t->begin - MARGIN, from + t->begin - MARGIN,
-             (size_t)(t->end - t->begin + 2 * MARGIN));
-}
-
-static void start_run(int kind) {
-  seal_inputs();
-  upload_arena();
-  copy_host_tensors(arena.host, arena.initial);
-  forbid_arena();
-  for (const tensor *t = tensors; t < tensors + tensor_count; t++) {
-    if (t->is_scalar) continue;
-    ref_tensor elements = in_image(t, arena.host);
-    allow_elements(&elements, t->begin, t->end);
+  if (status == TSV_OK) {
+    run.calls++;
+  } else if (status == TSV_ERROR_MEMORY && state.kind == SCARCE_SCRATCH) {
+    check_starved_call();
+  } else {
+    if (state.fault == TSV_OK) fail("error %d: %s", status, tsv_last_error());
+    refuse(status, state.fault, state.fault_words);
+    run.refused = true;
   }
-
-  run.refused = false;
-  run.context = (tsv_context){.struct_size = sizeof run.context};
-  /* An accelerator's allocations are slow. */
-  if (kind == OWN_SCRATCH && (on_cpu() || one_in(8))) use_own_scratch(&run.context);
-  if (kind == FEW_THREADS) use_own_executor(&run.context, PICK(int64_t, 1, 3));
-  if (kind == MANY_THREADS) use_own_executor(&run.context, PICK(int64_t, 7, 64));
-  run.flush = kind == OWN_SCRATCH || kind == FEW_THREADS;
-  if (kind != DEFAULTS)
-    note("run %d was right; run %d has threads = %" PRId64 "%s%s", kind, kind + 1,
-         run.context.threads, run.flush ? ", flush-to-zero" : "",
-         run.context.scratch_alloc ? ", junk in its scratch" : "");
-  set_flush_to_zero(run.flush);
+  return status == TSV_OK;
 }
 
-static void collect_late_fault(void) {
-  tsv_status late = tsv_synchronize(context(), arena.device);
-  if (late == TSV_ERROR_RUNTIME) give_up("%s", tsv_last_error());
-  if (run.fault == TSV_OK || run.refused) {
+static void check_late_status(tsv_status late) {
+  if (state.fault == TSV_OK || run.refused) {
     if (late != TSV_OK) fail("late error %d: %s", late, tsv_last_error());
     return;
   }
   if (on_cpu()) fail("the call was not refused");
-  refuse(late, run.fault, run.fault_value);
+  refuse(late, state.fault, state.fault_words);
   if (tsv_poll(context(), arena.device) != TSV_OK) fail("the fault was reported twice");
+}
+
+/* ---- Runs ------------------------------------------------------------------------------------ */
+
+static bool is_due(run_kind kind) {
+  if (state.once) return kind == OWN_SCRATCH;
+  switch (kind) {
+  case FEW_THREADS:
+  case MANY_THREADS: return on_cpu();
+  case SCARCE_SCRATCH: return scratch_used.requests > 0;
+  default: return true;
+  }
+}
+
+static void start_run(run_kind kind) {
+  hand_over_arena();
+  run = (struct run_state){.context = {.struct_size = sizeof run.context},
+                           .flush = kind == OWN_SCRATCH || kind == FEW_THREADS};
+  switch (kind) {
+  case OWN_SCRATCH:
+    /* An accelerator's allocations are slow. */
+    if (on_cpu() || state.once || one_in(8)) use_own_scratch(&run.context, 0);
+    note("now with flush-to-zero%s", run.context.scratch_alloc ? " and junk in the scratch" : "");
+    break;
+  case FEW_THREADS:
+  case MANY_THREADS:
+    use_own_executor(&run.context, run.flush ? PICK(int64_t, 1, 3) : PICK(int64_t, 7, 64));
+    note("now cut for %" PRId64 " threads, %s flush-to-zero", run.context.threads,
+         run.flush ? "with" : "without");
+    break;
+  case SCARCE_SCRATCH:
+    use_own_scratch(&run.context, (int)between(1, scratch_used.requests));
+    note("now with too little scratch, so that nothing may be written");
+    break;
+  default: break;
+  }
+  set_flush_to_zero(run.flush);
 }
 
 static void finish_run(void) {
   if (set_flush_to_zero(false) != run.flush) fail("the call changed the flush-to-zero mode");
   if (reclaim_scratch() > 0) fail("the call did not free its scratch as it allocated it");
-  collect_late_fault();
-  allow_arena();
-  download_arena();
-  copy_host_tensors(arena.found, arena.host);
-  if (run.started == 1 && !run.refused) accept_results();
+  tsv_status late = tsv_synchronize(context(), arena.device);
+  if (late == TSV_ERROR_RUNTIME) give_up("%s", tsv_last_error());
+  take_back_arena();
+  if (run.starved) return;
+  check_late_status(late);
+  if (!state.accepted && !run.refused) accept_results();
+  state.accepted = true;
   compare_arena(run.refused ? arena.initial : arena.expected);
 }
 
 bool next_run(void) {
-  if (run.started > 0) finish_run();
-  if (run.started == (on_cpu() ? RUNS : OWN_SCRATCH + 1)) return false;
-  start_run(run.started++);
-  return true;
+  if (state.kind != NOT_STARTED) finish_run();
+  while (++state.kind < FINISHED) {
+    if (!is_due(state.kind)) continue;
+    start_run(state.kind);
+    return true;
+  }
+  return false;
 }
 
 void reset_runs(bool ended_early) {
+  state = (struct case_state){0};
   run = (struct run_state){0};
+  scratch_used = (scratch_record){0};
   if (!ended_early) return;
   set_flush_to_zero(false);
   (void)tsv_synchronize(NULL, arena.device);

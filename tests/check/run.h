@@ -5,7 +5,8 @@
  *       submit(tsv_copy(context(), live(source), live(out)));
  *
  * The first run is held to the reference. The others change the threads, the scratch and the
- * flush-to-zero mode, and must give the first one's bits. */
+ * flush-to-zero mode, and must give the first one's bits. One runs out of scratch, and must write
+ * nothing. */
 #ifndef CHECK_RUN_H
 #define CHECK_RUN_H
 
@@ -14,12 +15,16 @@
 bool next_run(void);
 const tsv_context *context(void);
 
-/* Takes a call's status. False if the call was refused with the expected fault. */
+/* For a case that takes long: only the run with the case's own scratch. */
+void run_only_once(void);
+
+/* Takes a call's status. False if the call was rightly refused. */
 bool submit(tsv_status status);
 
 /* The case's data is bad, and the error must name `value`. The CPU must refuse the call and write
  * nothing. An accelerator may instead write the expected result and report the fault late. */
 void expect_fault(tsv_status status, int64_t value);
+void expect_fault_with(tsv_status status, const char *words);
 
 /* Takes the status of a call that any device must refuse at once, with `words` in its message. */
 void refuse(tsv_status status, tsv_status wanted, const char *words);

@@ -145,11 +145,15 @@ tensor *input(const char *name, tsv_dtype dtype, ref_shape shape) {
   return tensor_as(name, dtype, shape, input_layout());
 }
 
+tensor *apart(const char *name, tsv_dtype dtype, ref_shape shape) {
+  return tensor_as(name, dtype, shape, output_layout());
+}
+
 tensor *output(const char *name, tsv_dtype dtype, ref_shape shape) {
   const tensor *other = &tensors[below(tensor_count)];
   bool overlaps = state.may_overlap && tensor_count > 0 && !other->is_scalar;
   state.may_overlap = false;
-  if (!overlaps) return tensor_as(name, dtype, shape, output_layout());
+  if (!overlaps) return apart(name, dtype, shape);
   int64_t shift = PICK(int64_t, 0, 1, -16, below(other->end - other->begin));
   return tensor_at(name, dtype, shape, output_layout(), other->begin + shift);
 }

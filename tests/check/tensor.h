@@ -55,6 +55,9 @@ unsigned output_layout(void);
 tensor *tensor_as(const char *name, tsv_dtype dtype, ref_shape shape, unsigned layout);
 tensor *input(const char *name, tsv_dtype dtype, ref_shape shape);
 
+/* A tensor that overlaps neither itself nor another. */
+tensor *apart(const char *name, tsv_dtype dtype, ref_shape shape);
+
 /* A case's first output sometimes lies across its inputs. */
 tensor *output(const char *name, tsv_dtype dtype, ref_shape shape);
 

@@ -9,10 +9,37 @@ void store_number(void *at, tsv_dtype dtype, double value) {
     ref_store_integer(at, dtype, (int64_t)value);
 }
 
-void set_all(const tensor *t, double value) {
-  ref_cursor element = walk(t);
-  for (int64_t left = count_of(t); left > 0; left--)
-    store_number(ref_next(&element), t->initial.dtype, value);
+static void store_listed(const ref_tensor *t, const double *values, int count) {
+  ref_cursor element = ref_walk(t, &t->shape);
+  for (int64_t i = 0, end = ref_count(&t->shape); i < end; i++)
+    store_number(ref_next(&element), t->dtype, values[i < count ? i : count - 1]);
+}
+
+void set_all(const tensor *t, double value) { store_listed(&t->initial, &value, 1); }
+
+tensor *listed(const char *name, tsv_dtype dtype, ref_shape shape, const double *values,
+               int count) {
+  tensor *t = apart(name, dtype, shape);
+  store_listed(&t->initial, values, count);
+  return t;
+}
+
+void expect_listed(tensor *t, const double *values, int count) {
+  store_listed(&expected(t)->exact, values, count);
+  t->expected.any_nan = ref_is_float(t->initial.dtype);
+}
+
+void expect_log_prob(tensor *t, long double exact) {
+  ref_add_ranges(expected(t));
+  for (int64_t i = 0, count = count_of(t); i < count; i++)
+    t->expected.ranges[i] = ref_log_prob_range(exact, t->initial.dtype);
+}
+
+tensor *counting(const char *name, tsv_dtype dtype, ref_shape shape) {
+  tensor *t = tensor_as(name, dtype, shape, DENSE);
+  for (int64_t i = 0, count = count_of(t); i < count; i++)
+    store_number(t->initial.data + i * ref_width(dtype), dtype, (double)i);
+  return t;
 }
 
 char *element_at(const tensor *t, int64_t place) {

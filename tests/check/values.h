@@ -11,6 +11,17 @@ void set_all(const tensor *t, double value);
 /* The element at that place in row-major order, in the initial image. */
 char *element_at(const tensor *t, int64_t place);
 
+/* A tensor with these values in row-major order, the last of them repeated to the end. */
+tensor *listed(const char *name, tsv_dtype dtype, ref_shape shape, const double *values, int count);
+void expect_listed(tensor *t, const double *values, int count);
+#define VALUES(...) LIST(double, __VA_ARGS__), LENGTH(LIST(double, __VA_ARGS__))
+
+/* Expects every element within the contract's bound of that log-probability. */
+void expect_log_prob(tensor *t, long double exact);
+
+/* 0, 1, 2 and so on, densely. */
+tensor *counting(const char *name, tsv_dtype dtype, ref_shape shape);
+
 tensor *number(const char *name, tsv_dtype dtype, double value);
 
 /* A scalar of random bits that is a finite number. */

@@ -24,6 +24,11 @@ static inline ref_range ref_within(long double value, double error) {
   return (ref_range){(double)(value - error), (double)(value + error)};
 }
 
+/* The contract's bound on a log-probability whose exact value is `y`. */
+static inline ref_range ref_log_prob_range(long double y, tsv_dtype dtype) {
+  return ref_within(y, (double)(16 * ref_epsilon(dtype) * (1 + fabsl(y))));
+}
+
 /* An operation either writes the one right answer to `exact`, or allocates `ranges`. */
 typedef struct ref_result {
   ref_tensor exact;

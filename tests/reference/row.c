@@ -59,6 +59,5 @@ ref_range ref_log_prob(const ref_row *row, const ref_stats *stats, int64_t colum
   if (row->left_out[column]) return ref_exactly(-INFINITY);
   if (!isfinite(stats->max)) return ref_exactly(NAN);
   if (row->x[column] == -INFINITY) return ref_exactly(-INFINITY);
-  long double y = precise_z(stats, row->x[column]) - stats->log_sum;
-  return ref_within(y, (double)(16 * ref_epsilon(row->dtype) * (1 + fabsl(y))));
+  return ref_log_prob_range(precise_z(stats, row->x[column]) - stats->log_sum, row->dtype);
 }

@@ -56,17 +56,19 @@ static const tsv_selection_options *options_of(const selection *s) {
   return s->scan || s->options.padded ? &s->options : NULL;
 }
 
-static void count_selection(const selection *s, const tensor *x) {
+static bool count_selection(const selection *s, const tensor *x) {
   int64_t count = -1;
-  submit(tsv_masked_count(context(), live(x), live(s->mask), options_of(s), &count));
+  tsv_selection_options options = {.struct_size = sizeof options, .scan = live(s->scan)};
+  if (!submit(tsv_masked_count(context(), live(x), live(s->mask), &options, &count))) return false;
   if (count != s->count) fail("masked_count gives %" PRId64 ", not %" PRId64, count, s->count);
+  return true;
 }
 
 /* Begins the next run by writing the scan, if there is one. */
 static bool next_scanned_run(const selection *s, const tensor *x) {
-  if (!next_run()) return false;
-  if (s->scan) count_selection(s, x);
-  return true;
+  while (next_run())
+    if (!s->scan || count_selection(s, x)) return true;
+  return false;
 }
 
 static int64_t shorter_than(int64_t count) { return PICK(int64_t, count - 1, below(count), 0); }

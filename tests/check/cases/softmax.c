@@ -258,7 +258,7 @@ static void merge_other_shard(double stats[3], double temperature) {
 
 /* The stats that the forward pass would have saved. */
 static tensor *saved_stats(const scoring *s, bool with_entropy) {
-  tensor *stats = tensor_as("stats", s->computing, s->stats_shape, output_layout());
+  tensor *stats = apart("stats", s->computing, s->stats_shape);
   ref_scoring reference = reference_of(s);
   ref_result saved = {.exact = stats->initial}, entropy = {.exact = stats->initial};
   ref_target_log_prob(&reference, NULL, with_entropy ? &entropy : NULL, &saved);

@@ -1,0 +1,284 @@
+/* Tensors of over 2^32 elements, which lie outside the arena. Each is constant but for a few marked
+ * rows, evenly spaced from its first to its last. Those are copied in from a small tensor, and the
+ * result's are copied out to another, which the reference can judge. */
+#include "check/case.h"
+
+enum { MARKS = 33, WIDTH = 4098, GAP = 33000, ROWS = (MARKS - 1) * GAP + 1 };
+enum { VOCABULARY = 50259, TOKEN_GAP = 2676, TOKENS = (MARKS - 1) * TOKEN_GAP + 1 };
+
+static DLTensor allocations[6];
+
+/* Frees the previous case's tensors, however it ended. */
+static void begin(void) {
+  for (int i = 0; i < LENGTH(allocations); i++)
+    tsv_tensor_free(&allocations[i]);
+  run_only_once();
+}
+
+static const DLTensor *large(tsv_dtype dtype, ref_shape shape, double value) {
+  DLTensor *t = allocations;
+  while (t->data)
+    t++;
+  tsv_status status = tsv_tensor_alloc(arena.device, dtype, shape.rank, shape.extents, t);
+  if (status == TSV_ERROR_MEMORY) skip("%s", tsv_last_error());
+  submit(status);
+  DLTensor constant = tsv_scalar(&value, TSV_FLOAT64);
+  submit(tsv_fill(NULL, t, &constant));
+  return t;
+}
+
+/* The view's shape and strides are borrowed. */
+static DLTensor strided(const DLTensor *base, int rank, const int64_t *shape,
+                        const int64_t *strides) {
+  DLTensor view = *base;
+  view.ndim = rank;
+  view.shape = (int64_t *)shape;
+  view.strides = (int64_t *)strides;
+  return view;
+}
+
+typedef enum direction { INTO_LARGE, OUT_OF_LARGE } direction;
+
+static void copy_strided(direction way, const tensor *small, const DLTensor *big, int64_t stride,
+                         int64_t inner_stride) {
+  const int64_t strides[] = {stride, inner_stride};
+  DLTensor marks = strided(big, small->live.ndim, small->live.shape, strides);
+  submit(way == INTO_LARGE ? tsv_copy(NULL, live(small), &marks)
+                           : tsv_copy(NULL, &marks, live(small)));
+}
+
+static void copy_marks(direction way, const tensor *small, const DLTensor *big) {
+  int64_t row = big->ndim > 1 ? big->shape[1] : 1;
+  copy_strided(way, small, big, (big->shape[0] - 1) / (MARKS - 1) * row, 1);
+}
+
+static tensor *marked_bytes(const char *name) {
+  return apart(name, TSV_UINT8, SHAPE(MARKS, WIDTH));
+}
+static const DLTensor *large_bytes(double value) {
+  return large(TSV_UINT8, SHAPE(ROWS, WIDTH), value);
+}
+
+/* ---- Copies and masks ------------------------------------------------------------------------ */
+
+static void copy(problem *p) {
+  begin();
+  bool transposes = p->round % 2;
+  tensor *marks = marked_bytes("source"), *out_marks = marked_bytes("out");
+  const DLTensor *source = large_bytes(1), *memory = large_bytes(2);
+  const int64_t strides[] = {transposes ? 1 : WIDTH, transposes ? ROWS : 1};
+  DLTensor out = strided(memory, 2, memory->shape, strides);
+  ref_copy(initial(marks), expected(out_marks));
+  while (next_run()) {
+    copy_marks(INTO_LARGE, marks, source);
+    submit(tsv_copy(context(), source, &out));
+    copy_strided(OUT_OF_LARGE, out_marks, memory, GAP * strides[0], strides[1]);
+  }
+}
+
+/* Bytes of which each pair has one zero, so that every marked row selects half of itself. */
+static tensor *half_zero_marks(void) {
+  tensor *marks = marked_bytes("mask");
+  for (int64_t i = 0; i < count_of(marks); i += 2) {
+    int64_t zero = below(2);
+    *element_at(marks, i + zero) = 0;
+    *element_at(marks, i + 1 - zero) |= 1;
+  }
+  return marks;
+}
+
+static void masked_fill(problem *p) {
+  begin();
+  tensor *marks = half_zero_marks(), *x = apart("x", p->dtype = TSV_UINT8, SHAPE(WIDTH));
+  tensor *out_marks = marked_bytes("out");
+  const DLTensor *mask = large_bytes(1), *out = large_bytes(2);
+  ref_masked_fill(initial(x), initial(marks), initial(marks), expected(out_marks));
+  while (next_run()) {
+    copy_marks(INTO_LARGE, marks, mask);
+    submit(tsv_masked_fill(context(), live(x), mask, mask, out));
+    copy_marks(OUT_OF_LARGE, out_marks, out);
+  }
+}
+
+static void sums(problem *p) {
+  begin();
+  p->dtype = TSV_UINT8;
+  tensor *marks = marked_bytes("out_grad"), *columns = apart("columns", p->dtype, SHAPE(WIDTH));
+  tensor *row_marks = apart("rows", p->dtype, SHAPE(MARKS, 1)),
+         *all = apart("all", p->dtype, NO_AXES);
+  const DLTensor *out_grad = large_bytes(0), *rows = large(p->dtype, SHAPE(ROWS, 1), 2);
+  ref_sum_down(initial(marks), NULL, false, expected(columns));
+  ref_sum_down(initial(marks), NULL, false, expected(row_marks));
+  ref_sum_down(initial(marks), NULL, false, expected(all));
+  while (next_run()) {
+    copy_marks(INTO_LARGE, marks, out_grad);
+    submit(tsv_expand_grad(context(), out_grad, live(columns)));
+    submit(tsv_expand_grad(context(), out_grad, live(all)));
+    submit(tsv_expand_grad(context(), out_grad, rows));
+    copy_marks(OUT_OF_LARGE, row_marks, rows);
+  }
+}
+
+/* Selects a tensor's own non-zero bytes, over 2^32 of them, and puts them back. */
+static void selection(problem *p) {
+  begin();
+  p->dtype = TSV_UINT8;
+  int64_t length = (int64_t)ROWS * WIDTH - MARKS * WIDTH / 2, count = 0;
+  tensor *marks = half_zero_marks(), *restored_marks = marked_bytes("restored");
+  tensor *packed_marks = apart("packed", p->dtype, SHAPE(MARKS, WIDTH / 2));
+  const DLTensor *x = large_bytes(1), *restored = large_bytes(2);
+  const DLTensor *packed = large(p->dtype, SHAPE(length), 2);
+  ref_masked_select(initial(marks), initial(marks), NULL, expected(packed_marks));
+  ref_copy(initial(marks), expected(restored_marks));
+  while (next_run()) {
+    copy_marks(INTO_LARGE, marks, x);
+    submit(tsv_masked_count(context(), x, x, NULL, &count));
+    if (count != length)
+      fail("masked_count gives %lld, not %lld", (long long)count, (long long)length);
+    submit(tsv_masked_select(context(), x, x, NULL, packed));
+    submit(tsv_masked_select_grad(context(), packed, x, NULL, restored));
+    copy_strided(OUT_OF_LARGE, packed_marks, packed, GAP * WIDTH - WIDTH / 2, 1);
+    copy_marks(OUT_OF_LARGE, restored_marks, restored);
+  }
+}
+
+/* ---- Indices --------------------------------------------------------------------------------- */
+
+static void embedding_row(problem *p) {
+  begin();
+  p->dtype = TSV_UINT8;
+  tensor *index = listed("index", TSV_INT32, SHAPE(1), VALUES(255999));
+  tensor *row = apart("row", p->dtype, SHAPE(1, 8960)),
+         *out = apart("out", p->dtype, SHAPE(1, 8960));
+  const DLTensor *table = large(p->dtype, SHAPE(262144, 8960), 1);
+  DLTensor from_row = *table;
+  from_row.byte_offset += 255999ULL * 8960;
+  ref_copy(initial(row), expected(out));
+  while (next_run()) {
+    copy_strided(INTO_LARGE, row, &from_row, 0, 1);
+    submit(tsv_index_select(context(), table, live(index), 0, NULL, live(out)));
+  }
+}
+
+static tensor *backwards(const char *name, int64_t count) {
+  return view_of(counting(name, TSV_INT32, SHAPE(count)), name, SHAPE(count), LIST(int64_t, -1),
+                 count - 1);
+}
+
+/* Each round reverses the rows with another kernel, which takes marked rows to marked rows. */
+static void indexing(problem *p) {
+  enum { GATHER, SCALED_GATHER, ADD, PLANNED_ADD } kernel = p->round % 4;
+  begin();
+  tensor *marks = marked_bytes("x"), *out_marks = marked_bytes("out"),
+         *index = backwards("index", ROWS);
+  ref_indexing reference = {initial(backwards("marks", MARKS)),
+                            .alpha = kernel == SCALED_GATHER ? 3 : 1};
+  tsv_index_options options = {.struct_size = sizeof options,
+                               .alpha = live(number("alpha", TSV_INT64, reference.alpha))};
+  int64_t bytes = 0;
+  submit(tsv_index_plan_bytes(live(index), ROWS, &bytes));
+  const DLTensor *x = large_bytes(1), *out = large_bytes(2),
+                 *plan = large(TSV_UINT8, SHAPE(bytes), 0);
+  ref_index_add_grad(initial(marks), &reference, expected(out_marks));
+  while (next_run()) {
+    copy_marks(INTO_LARGE, marks, x);
+    if (kernel == PLANNED_ADD) submit(tsv_index_plan(context(), live(index), ROWS, NULL, plan));
+    submit(kernel < ADD ? tsv_index_add_grad(context(), x, live(index), 0, &options, out)
+                        : tsv_index_select_grad(context(), x, kernel == ADD ? live(index) : plan, 0,
+                                                NULL, out));
+    copy_marks(OUT_OF_LARGE, out_marks, out);
+  }
+}
+
+/* ---- Softmax --------------------------------------------------------------------------------- */
+
+static void flat_logits(problem *p) {
+  begin();
+  p->dtype = TSV_BFLOAT16;
+  tensor *marks = apart("out", p->dtype, SHAPE(8, VOCABULARY));
+  const DLTensor *x = large(p->dtype, SHAPE(669, 128, VOCABULARY), 0);
+  expect_listed(marks, VALUES(-log(VOCABULARY)));
+  while (next_run()) {
+    submit(tsv_log_softmax(context(), x, -1, NULL, x));
+    copy_strided(OUT_OF_LARGE, marks, x, (669 * 128 - 1) / 7 * (int64_t)VOCABULARY, 1);
+  }
+}
+
+static void one_long_row(problem *p) {
+  enum { STRIDE = 151 * 331 }; /* divides 2^31 - 2, so the last element is marked */
+  begin();
+  p->dtype = TSV_FLOAT16;
+  ref_shape row = SHAPE(INT32_MAX);
+  tensor *zero = listed("x", p->dtype, NO_AXES, VALUES(0));
+  tensor *marks = apart("out", p->dtype, SHAPE(1 + (INT32_MAX - 1) / STRIDE));
+  tensor *x = view_of(zero, "x", row, LIST(int64_t, 0), 0);
+  const DLTensor *out = large(p->dtype, row, 2);
+  expect_listed(marks, VALUES(-log(INT32_MAX)));
+  while (next_run()) {
+    submit(tsv_log_softmax(context(), live(x), 0, NULL, out));
+    copy_strided(OUT_OF_LARGE, marks, out, STRIDE, 1);
+  }
+}
+
+static void softmax_gradient(problem *p) {
+  begin();
+  p->dtype = TSV_BFLOAT16;
+  ref_shape shape = SHAPE(MARKS, VOCABULARY);
+  tensor *y_marks = softmax_rows("y", p->dtype, shape, 1, true),
+         *out_marks = apart("x_grad", p->dtype, shape);
+  tensor *row = tensor_as("y_grad", p->dtype, SHAPE(VOCABULARY), DENSE);
+  set_finite(row, 1);
+  const DLTensor *y = large(p->dtype, SHAPE(TOKENS, VOCABULARY), -11);
+  const int64_t repeated[] = {0, 1};
+  DLTensor y_grad = strided(live(row), 2, y->shape, repeated);
+  ref_tensor y_grad_marks = ref_broadcast(initial(row), &shape);
+  ref_log_softmax_grad(initial(y_marks), &y_grad_marks, NULL, 1, expected(out_marks));
+  while (next_run()) {
+    copy_marks(INTO_LARGE, y_marks, y);
+    submit(tsv_log_softmax_grad(context(), y, &y_grad, 1, NULL, y));
+    copy_marks(OUT_OF_LARGE, out_marks, y);
+  }
+}
+
+/* The gradient is given the stats of flat rows, which suit any logits that are not positive. */
+static void target_log_prob(problem *p) {
+  begin();
+  p->dtype = TSV_BFLOAT16;
+  ref_shape shape = SHAPE(MARKS, VOCABULARY);
+  tensor *marks = softmax_rows("logits", p->dtype, shape, 1, true),
+         *grad_marks = apart("logits_grad", p->dtype, shape);
+  tensor *log_prob_marks = apart("log_prob", TSV_FLOAT32, SHAPE(MARKS));
+  tensor *target_marks = listed("target", TSV_INT32, SHAPE(MARKS), VALUES(VOCABULARY - 1));
+  tensor *upstream = listed("log_prob_grad", TSV_FLOAT32, SHAPE(TOKENS), VALUES(1));
+  tensor *one = number("log_prob_grad", TSV_FLOAT32, 1);
+  tensor *flat = listed("stats", TSV_FLOAT32, SHAPE(3), VALUES(0, VOCABULARY, 0));
+  tensor *stats = view_of(flat, "stats", SHAPE(TOKENS, 3), LIST(int64_t, 0, flat->strides[0]), 0);
+  const DLTensor *logits = large(p->dtype, SHAPE(TOKENS, VOCABULARY), 0);
+  const DLTensor *target = large(TSV_INT32, SHAPE(TOKENS), VOCABULARY - 1);
+  const DLTensor *log_prob = large(TSV_FLOAT32, SHAPE(TOKENS), 2);
+  ref_scoring scoring = {.logits = initial(marks), .target = initial(target_marks)};
+  ref_target_log_prob(&scoring, expected(log_prob_marks), NULL, NULL);
+  ref_target_log_prob_grad(&scoring, initial(one), NULL, initial(stats), expected(grad_marks));
+  while (next_run()) {
+    copy_marks(INTO_LARGE, marks, logits);
+    submit(tsv_target_log_prob(context(), logits, target, NULL, log_prob, NULL, NULL));
+    submit(tsv_target_log_prob_grad(context(), live(upstream), NULL, logits, target, live(stats),
+                                    NULL, logits));
+    copy_marks(OUT_OF_LARGE, log_prob_marks, log_prob);
+    copy_marks(OUT_OF_LARGE, grad_marks, logits);
+  }
+}
+
+static const regime cases[] = {{"copy", copy, 2, LARGE},
+                               {"masked_fill", masked_fill, 1, LARGE},
+                               {"expand_grad", sums, 1, LARGE},
+                               {"masked_select", selection, 1, LARGE},
+                               {"index-embedding-row", embedding_row, 1, LARGE},
+                               {"index", indexing, 4, LARGE},
+                               {"log_softmax-flat", flat_logits, 1, LARGE},
+                               {"log_softmax-long-row", one_long_row, 1, LARGE},
+                               {"log_softmax_grad", softmax_gradient, 1, LARGE},
+                               {"target_log_prob", target_log_prob, 1, LARGE},
+                               {0}};
+
+const suite large_suites[] = {{"large", NULL, own_types, cases}, {0}};
