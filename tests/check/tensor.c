@@ -106,8 +106,8 @@ static void place(tensor *t, int64_t offset) {
   t->end += offset;
   t->initial.data = arena.initial + offset;
   t->expected.exact = in_image(t, arena.expected);
+  int64_t base = one_in(2) ? offset : offset / GUARD * GUARD;
   if (on_cpu() || t->layout & ON_HOST) {
-    int64_t base = one_in(2) ? offset : offset / GUARD * GUARD;
     t->live.data = arena.host + base;
     t->live.byte_offset = (uint64_t)(offset - base);
   } else {
