@@ -1,7 +1,7 @@
 # Finds dlpack.h and stages it alone, so that no neighbour of it gets on the include path.
 
 set(hints "")
-if(TENSIEVE_PYTHON)
+if(TENSIEVE_PYTHON OR Python_EXECUTABLE)
   # The extension needs DLPack 1.3, which these Python packages ship.
   find_package(Python 3.11 REQUIRED COMPONENTS Interpreter)
   execute_process(

@@ -1,0 +1,77 @@
+# The front door; CMake does the building.
+#
+#   make            the C library, in build/lib
+#   make demo       each operation on the best device present, checked and timed
+#   make test       every test that this machine can run
+#   make test-gpu   the CUDA tests; fails if there is no device
+#   make bench      the benchmark; pass options as ARGS="--rows 'index_*'"
+#   make lint       formatters, linters and the type checker
+#
+# Each target installs what it needs into .venv. PYTHON=python3 uses that interpreter and its
+# packages as they are instead. CMAKE_ARGS goes to CMake.
+
+BUILD ?= build
+JOBS ?= $(shell nproc)
+
+ifeq ($(origin PYTHON),command line)
+packages =
+else
+PYTHON = $(CURDIR)/.venv/bin/python
+packages = $(addprefix .venv/has-,$(1))
+endif
+
+with_package = PYTHONPATH=$(abspath $(BUILD))/python $(PYTHON)
+tool = $$($(PYTHON) -c 'import sysconfig; print(sysconfig.get_path("scripts"))')/$(1)
+configure = cmake -S . -B $(BUILD) -DPython_EXECUTABLE=$$(command -v $(PYTHON)) $(CMAKE_ARGS)
+compile = cmake --build $(BUILD) --parallel $(JOBS)
+c_files = $(shell find backends bench examples include python src tests -regex '.*\.\(c\|h\|cu\|cuh\)')
+
+MAKEFLAGS += --no-print-directory
+.PHONY: all library package demo test test-gpu bench lint clean
+.NOTPARALLEL:
+
+all: library
+
+library: $(call packages,build)
+	$(configure)
+	$(compile)
+
+package: $(call packages,build)
+	$(configure) -DTENSIEVE_PYTHON=ON
+	$(compile)
+
+demo: library
+	$(BUILD)/bin/tensieve-demo
+
+test: $(call packages,test) package
+	ctest --test-dir $(BUILD) --parallel $(JOBS) --output-on-failure
+	$(with_package) -m pytest
+
+test-gpu: $(call packages,test) package
+	$(BUILD)/bin/quickstart cuda
+	ctest --test-dir $(BUILD) --parallel $(JOBS) --output-on-failure --label-regex gpu
+	$(with_package) -m pytest -m gpu
+
+bench: $(call packages,bench) package
+	$(with_package) -m bench $(ARGS)
+
+lint: $(call packages,build lint)
+	$(configure) -DTENSIEVE_PYTHON=ON
+	@$(call tool,clang-format) --dry-run --Werror $(c_files)
+	@printf '%s\n' $(filter %.c,$(c_files)) | \
+	  xargs -P $(JOBS) -n 4 $(call tool,clang-tidy) -p $(BUILD) --quiet
+	$(PYTHON) -m ruff format --check
+	$(PYTHON) -m ruff check
+	$(PYTHON) -m mypy
+
+clean:
+	rm -rf $(BUILD)
+
+.venv/has-pip:
+	python3 -m venv .venv || { echo "Python's venv module is needed: install python3-venv"; exit 1; }
+	$(PYTHON) -m pip install --quiet 'pip>=25.1'
+	touch $@
+
+.venv/has-%: pyproject.toml .venv/has-pip
+	$(PYTHON) -m pip install --quiet --group $*
+	touch $@
