@@ -44,6 +44,11 @@ tsv_status tsv_report_fault(const tsv_fault *fault) {
                         ? ", as negative indices are refused"
                         : "");
   case TSV_FAULT_TARGET:
+    if (fault->limit == 0)
+      return TSV_FAIL(name, TSV_ERROR_INDEX,
+                      "the target of row %" PRId64 " is %" PRId64
+                      "; it must name one column of the logits, or be ignore_index",
+                      fault->position, fault->value);
     return TSV_FAIL(name, TSV_ERROR_INDEX,
                     "the target of row %" PRId64 " is %" PRId64 "; it must be in [0, %" PRId64
                     ") or be ignore_index",

@@ -1,0 +1,139 @@
+"""One process of test_sharded.py: sharded_worker.py BACKEND RANK WORLD STORE_FILE"""
+
+import datetime
+import itertools
+import math
+import sys
+
+import pytest
+import torch
+import torch.distributed as dist
+from torch.distributed.device_mesh import init_device_mesh
+from torch.distributed.tensor import Replicate, Shard, distribute_tensor
+from torch.distributed.tensor.debug import CommDebugMode
+
+import tensieve
+from tensieve.torch import cross_entropy, target_log_prob
+
+ROWS, VOCABULARY, IGNORED = 12, 101, -100
+# Each list holds the shards' edges: uneven ones, then empty ones.
+EDGES = {
+    1: [[0, 101]],
+    2: [[0, 40, 101], [0, 0, 101], [0, 101, 101]],
+    3: [[0, 40, 41, 101], [0, 40, 40, 101], [0, 0, 101, 101]],
+}
+
+
+def hard_batch(dtype):
+    """The same on every process, with a special case in most rows."""
+    torch.manual_seed(0)
+    logits = (4 * torch.randn(ROWS, VOCABULARY)).to(dtype)
+    target = torch.randint(VOCABULARY, (ROWS,))
+    mask = (torch.rand(ROWS, VOCABULARY) < 0.3).scatter(1, target[:, None], False)
+    logits[0, :40], target[0], mask[0, 50] = -math.inf, 50, False  # a shard of only -inf
+    logits[1], target[1] = math.nan, IGNORED
+    logits[2] = -math.inf
+    logits[3, 70] = math.nan
+    logits[4, 5] = math.inf
+    logits[5, 40:] += 500
+    mask[6] = True
+    mask[7, target[7]] = True
+    mask[8, 40:], target[8], mask[8, 3] = True, 3, False  # a shard left out whole
+    return logits, target, mask
+
+
+def results_and_gradient(logits, target, **options):
+    logits = logits.detach().requires_grad_()
+    weights = torch.linspace(-1, 2, ROWS)
+    with CommDebugMode() as forward:
+        log_prob, entropy, stats = target_log_prob(logits * 1, target, **options)
+    outputs = [output for output in (log_prob, entropy) if output is not None]
+    with CommDebugMode() as backward:
+        torch.autograd.backward(outputs, [weights.to(output) for output in outputs])
+    collectives = forward.get_total_counts(), backward.get_total_counts()
+    # What the statistics of a row with NaN or +inf hold is not promised, only that they give NaN.
+    return [*outputs, stats[stats[:, 1].isfinite()]], logits.grad, collectives
+
+
+def assert_close(actual, expected):
+    torch.testing.assert_close(actual, expected, equal_nan=True)
+
+
+def assert_same_bits_everywhere(tensor):
+    copies = [torch.empty_like(tensor) for _ in range(dist.get_world_size())]
+    dist.all_gather(copies, tensor.detach().contiguous())
+    torch.testing.assert_close(copies, [tensor] * len(copies), rtol=0, atol=0, equal_nan=True)
+
+
+def check_local_shards(start, end):
+    shard = {"group": dist.group.WORLD, "vocab_start": start}
+    dtypes = [torch.bfloat16, torch.float32, torch.float64]
+    for dtype, masked, entropy in itertools.product(dtypes, [False, True], [False, True]):
+        logits, target, mask = hard_batch(dtype)
+        per_row = torch.linspace(0.5, 2, ROWS, dtype=torch.promote_types(dtype, torch.float32))
+        options = {"ignore_index": IGNORED, "entropy": entropy, "inplace_backward": entropy}
+        options["temperature"] = per_row if masked else 0.7
+        whole, gradient, _ = results_and_gradient(
+            logits, target, mask=mask if masked else None, **options
+        )
+        merged, local_gradient, collectives = results_and_gradient(
+            logits[:, start:end],
+            target,
+            mask=mask[:, start:end] if masked else None,
+            **options,
+            **shard,
+        )
+        assert_close(merged, whole)
+        assert_close(local_gradient, gradient[:, start:end])
+        assert collectives == (1, 0)
+        assert_same_bits_everywhere(merged[0])
+
+    logits, target = torch.randn(ROWS, VOCABULARY), target.int()
+    assert_close(
+        cross_entropy(logits[:, start:end], target, **shard), cross_entropy(logits, target)
+    )
+    for stray in (VOCABULARY, -1):
+        target[9] = stray
+        with pytest.raises(IndexError, match=f"row 9 is {stray}"):  # noqa: PT012
+            cross_entropy(logits[:, start:end], target, **shard)
+            tensieve.synchronize()
+
+
+def check_dtensors(device, rank, world):
+    mesh = init_device_mesh(device, (world,))
+    logits, target, mask = hard_batch(torch.float32)
+    split = distribute_tensor(logits, mesh, [Shard(1)])
+    options = {"ignore_index": IGNORED, "entropy": True}
+    whole, gradient, _ = results_and_gradient(logits, target, mask=mask, **options)
+    for given in (mask, distribute_tensor(mask, mesh, [Shard(1)])):
+        merged, split_gradient, collectives = results_and_gradient(
+            split, distribute_tensor(target, mesh, [Replicate()]), mask=given, **options
+        )
+        assert_close(merged, whole)
+        assert_close(split_gradient.to_local(), gradient.chunk(world, 1)[rank])
+        assert collectives == (1, 0)
+
+    # With three processes, the last shard of two columns is empty.
+    logits, target = torch.randn(ROWS, 2), torch.randint(2, (ROWS,))
+    split = distribute_tensor(logits, mesh, [Shard(1)]).requires_grad_()
+    assert_close(cross_entropy(split, target), cross_entropy(logits, target))
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        cross_entropy(split.tanh(), target, inplace_backward=True).backward()
+    with pytest.raises(ValueError, match="last axis"):
+        cross_entropy(distribute_tensor(logits, mesh, [Shard(0)]), target)
+
+
+def main(backend, rank, world, store):
+    device = "cuda" if backend == "nccl" else "cpu"
+    timeout = datetime.timedelta(seconds=120)
+    dist.init_process_group(backend, f"file://{store}", timeout, world, rank)
+    with torch.device(device):
+        for edges in EDGES[world]:
+            check_local_shards(edges[rank], edges[rank + 1])
+        check_dtensors(device, rank, world)
+    dist.barrier()
+    dist.destroy_process_group()
+
+
+if __name__ == "__main__":
+    main(sys.argv[1], int(sys.argv[2]), int(sys.argv[3]), sys.argv[4])
