@@ -64,11 +64,10 @@ def _expected(inputs: Inputs) -> tuple[Tensor, Bounds]:
 
 def _measure(run: Run, name: str, loss: Loss, inputs: Inputs, right: tuple[Tensor, Bounds]) -> Row:
     machine, logits = run.machine, inputs.writable_x
-    # Some losses overwrite the logits, so each step starts from a copy, whose time is taken off.
-    restore = partial(logits.copy_, inputs.x)
 
     def step() -> tuple[Tensor, Tensor]:
-        leaf = restore().detach().requires_grad_()
+        """After an in-place loss's first step the values differ, but the work does not."""
+        leaf = logits.detach().requires_grad_()
         value = loss(leaf, inputs.target)
         return value.detach(), torch.autograd.grad(value, leaf)[0]
 
@@ -81,7 +80,7 @@ def _measure(run: Run, name: str, loss: Loss, inputs: Inputs, right: tuple[Tenso
         return row
     if not (value_holds and relative_miss([right_grad], [grad]) <= PEER_MISS):
         row.remarks["its result"] = "differs from the reference"
-    row.seconds[name] = machine.seconds(step) - machine.seconds(restore)
+    row.seconds[name] = machine.seconds(step)
     peak = machine.peak_bytes(step)[0] / logits.nbytes
     run.report.figures[name] = {"seconds": row.seconds[name], "peak_over_logits": peak}
     return row
