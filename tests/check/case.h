@@ -22,8 +22,9 @@ typedef struct problem {
 
 typedef enum regime_cost {
   LIGHT,
-  HEAVY, /* left out by --quick */
-  LARGE  /* run only by --large */
+  HEAVY,    /* left out by --quick */
+  LARGE,    /* run only by --large */
+  STRETCHED /* the same; a small problem, but see stretch_a_tensor */
 } regime_cost;
 
 typedef struct regime {
@@ -51,7 +52,8 @@ typedef struct suite {
 } suite;
 
 extern const suite copy_suites[], mask_suites[], index_suites[], softmax_suites[];
-extern const suite gradient_suites[], known_suites[], misuse_suites[], large_suites[];
+extern const suite gradient_suites[], known_shape_suites[], known_value_suites[];
+extern const suite misuse_suites[], large_suites[];
 
 /* The CPU streams outputs beyond 16 MB. */
 static inline int64_t streamed_elements(tsv_dtype dtype) { return (17 << 20) / ref_width(dtype); }

@@ -1,6 +1,7 @@
 /* tensieve-check: runs one list of cases on any device, against the reference. */
 #include "case.h"
 #include "options.h"
+#include "outside.h"
 
 #include <inttypes.h>
 #include <limits.h>
@@ -13,9 +14,9 @@ enum { EXIT_USAGE = 2, EXIT_SKIPPED = 77 };
 /* One broken kernel fails hundreds of cases, of which the first few say enough. */
 enum { FULL_REPORTS = 3, SHORT_REPORTS = 10 };
 
-static const suite *const families[] = {copy_suites,    mask_suites,     index_suites,
-                                        softmax_suites, gradient_suites, known_suites,
-                                        misuse_suites,  large_suites};
+static const suite *const families[] = {copy_suites,        mask_suites,     index_suites,
+                                        softmax_suites,     gradient_suites, known_shape_suites,
+                                        known_value_suites, misuse_suites,   large_suites};
 
 typedef struct tally {
   int passed, failed, skipped;
@@ -26,7 +27,7 @@ static uint64_t matched;
 static bool device_lost;
 
 static bool is_chosen(const char *name, regime_cost cost) {
-  if ((cost == LARGE) != chosen.large || (cost == HEAVY && chosen.quick)) return false;
+  if ((cost >= LARGE) != chosen.large || (cost == HEAVY && chosen.quick)) return false;
   bool named = chosen.only_count == 0;
   for (int i = 0; i < chosen.only_count; i++)
     named |= strstr(name, chosen.only[i]) != NULL;
@@ -47,6 +48,7 @@ static outcome attempt(const suite *s, const regime *r, problem *p) {
   case DEVICE_LOST: device_lost = true; return FAILED;
   default: return FAILED;
   }
+  if (r->cost == STRETCHED) stretch_a_tensor();
   if (r->draw) r->draw(p);
   if (s->check) s->check(p);
   return PASSED;
@@ -81,17 +83,21 @@ static void run_regime(const suite *s, const regime *r, tally *counts) {
   }
 }
 
-static void run_suite(const suite *s, tally *total) {
+/* Runs the suites of one operation, which follow each other, and returns the next. */
+static const suite *run_operation(const suite *s, tally *total) {
+  const char *operation = s->operation;
   tally counts = {0};
-  for (const regime *r = s->regimes; r->name; r++)
-    run_regime(s, r, &counts);
+  for (; s->operation && strcmp(s->operation, operation) == 0; s++)
+    for (const regime *r = s->regimes; r->name; r++)
+      run_regime(s, r, &counts);
   /* The shards of one run would each print every line. */
   if (counts.failed + counts.skipped > 0 || (counts.passed > 0 && chosen.shards == 1))
-    printf("%-36s %5d ok, %d wrong, %d not run\n", s->operation, counts.passed, counts.failed,
+    printf("%-22s %5d ok, %d wrong, %d not run\n", operation, counts.passed, counts.failed,
            counts.skipped);
   total->passed += counts.passed;
   total->failed += counts.failed;
   total->skipped += counts.skipped;
+  return s;
 }
 
 static int open_device(void) {
@@ -132,8 +138,8 @@ int main(int argc, char **argv) {
 
   tally total = {0};
   for (int family = 0; family < LENGTH(families); family++)
-    for (const suite *s = families[family]; s->operation; s++)
-      run_suite(s, &total);
+    for (const suite *s = families[family]; s->operation;)
+      s = run_operation(s, &total);
   close_arena();
   if (matched == 0) {
     fputs("tensieve-check: no case matches; see --list\n", stderr);

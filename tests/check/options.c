@@ -17,7 +17,7 @@ static const char help[] =
     "  --seed N        draw other shapes, layouts and values (default: 0)\n"
     "  --shard I/N     only every Nth case, from the Ith (0 to N - 1)\n"
     "  --quick         only the cases with small tensors\n"
-    "  --large         only the cases with billions of elements; they need 14 GB\n"
+    "  --large         only the cases with offsets beyond 2^31; they need 14 GB\n"
     "  --complete      fail, rather than skip, where the device lacks a kernel\n"
     "  --list          print the cases' names and run nothing\n"
     "  --help          print this\n"

@@ -2,6 +2,7 @@
 
 #include "arena.h"
 #include "context.h"
+#include "outside.h"
 #include "report.h"
 #include "verify.h"
 
@@ -52,6 +53,7 @@ static void hand_over_arena(void) {
   seal_inputs();
   upload_arena();
   copy_host_tensors(arena.host, arena.initial);
+  load_stretched();
   forbid_arena();
   for (const tensor *t = tensors; t < tensors + tensor_count; t++) {
     if (t->is_scalar) continue;
@@ -62,6 +64,7 @@ static void hand_over_arena(void) {
 
 static void take_back_arena(void) {
   allow_arena();
+  store_stretched();
   download_arena();
   copy_host_tensors(arena.found, arena.host);
 }
@@ -188,9 +191,11 @@ void reset_runs(bool ended_early) {
   state = (struct case_state){0};
   run = (struct run_state){0};
   scratch_used = (scratch_record){0};
-  if (!ended_early) return;
-  set_flush_to_zero(false);
-  (void)tsv_synchronize(NULL, arena.device);
-  reclaim_scratch();
-  allow_arena();
+  if (ended_early) {
+    set_flush_to_zero(false);
+    (void)tsv_synchronize(NULL, arena.device);
+    reclaim_scratch();
+    allow_arena();
+  }
+  free_outside();
 }

@@ -72,7 +72,7 @@ static void draw_strides(int64_t *strides, const ref_shape *shape, unsigned layo
     if (extent <= 1) {
       if (state.style == WILD && layout != DENSE) *result = between(-9, 9);
     } else if (layout & REPEATED && one_in(2)) {
-      *result = 0;
+      *result = one_in(6) ? *result / 2 : 0;
     } else {
       stride *= extent;
       int64_t gap = PICK(int64_t, 1, 3, 16, 16 - stride % 16);

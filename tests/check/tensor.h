@@ -17,7 +17,7 @@ enum layout {
   PERMUTED = 1 << 3, /* the axes in another order */
   ALIKE = 1 << 4,    /* in another order that is the same throughout the case */
   REVERSED = 1 << 5, /* some negative strides */
-  REPEATED = 1 << 6, /* some zero strides */
+  REPEATED = 1 << 6, /* some zero strides, or now and then overlapping windows */
   ON_HOST = 1 << 7,  /* in host memory, whatever the device */
   BARELY_16 = 1 << 8 /* aligned to 16 bytes and no more */
 };

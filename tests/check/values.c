@@ -42,15 +42,6 @@ tensor *counting(const char *name, tsv_dtype dtype, ref_shape shape) {
   return t;
 }
 
-char *element_at(const tensor *t, int64_t place) {
-  char *at = t->initial.data;
-  for (int axis = t->initial.shape.rank - 1; axis >= 0; axis--) {
-    at += place % t->initial.shape.extents[axis] * t->initial.steps[axis];
-    place /= t->initial.shape.extents[axis];
-  }
-  return at;
-}
-
 tensor *number(const char *name, tsv_dtype dtype, double value) {
   tensor *t = scalar(name, dtype);
   set_all(t, value);

@@ -8,8 +8,9 @@
 void store_number(void *at, tsv_dtype dtype, double value);
 void set_all(const tensor *t, double value);
 
-/* The element at that place in row-major order, in the initial image. */
-char *element_at(const tensor *t, int64_t place);
+static inline char *element_at(const tensor *t, int64_t place) {
+  return ref_element(&t->initial, place);
+}
 
 /* A tensor with these values in row-major order, the last of them repeated to the end. */
 tensor *listed(const char *name, tsv_dtype dtype, ref_shape shape, const double *values, int count);

@@ -67,6 +67,15 @@ ref_tensor ref_parts(const ref_tensor *tensor) {
   return parts;
 }
 
+char *ref_element(const ref_tensor *tensor, int64_t place) {
+  char *at = tensor->data;
+  for (int axis = tensor->shape.rank - 1; axis >= 0; axis--) {
+    at += place % tensor->shape.extents[axis] * tensor->steps[axis];
+    place /= tensor->shape.extents[axis];
+  }
+  return at;
+}
+
 ref_tensor ref_slice(const ref_tensor *tensor, int axis, int64_t position) {
   ref_tensor slice = *tensor;
   slice.data += position * tensor->steps[axis];

@@ -38,6 +38,9 @@ ref_tensor ref_broadcast(const ref_tensor *tensor, const ref_shape *shape);
 /* A complex tensor as a real one with a last axis of 2; any other as it is. */
 ref_tensor ref_parts(const ref_tensor *tensor);
 
+/* The element at that place in row-major order. */
+char *ref_element(const ref_tensor *tensor, int64_t place);
+
 /* The slice at `position` on `axis`, without that axis. */
 ref_tensor ref_slice(const ref_tensor *tensor, int axis, int64_t position);
 

@@ -74,13 +74,18 @@ static void transposes(problem *p) {
   set_shape(p, one_in(3) ? SHAPE(between(2, 3), rows, columns) : SHAPE(rows, columns), PERMUTED);
 }
 
+static void large_transposes(problem *p) {
+  int64_t rows = graded_length(p, 2, 700), columns = edge_length(40000 / rows, 200000 / rows);
+  set_shape(p, one_in(2) ? SHAPE(rows, columns) : SHAPE(columns, rows), PERMUTED);
+}
+
 static void short_axes(problem *p) {
   int64_t few = 2 + p->round % 8, many = edge_length(8, 10000), batch = PICK(int64_t, 1, 1, 3);
   set_shape(p, one_in(2) ? SHAPE(batch, few, many) : SHAPE(batch, many, few), PERMUTED);
 }
 
 static void permutations(problem *p) {
-  set_shape(p, shape_of_rank((int)between(3, 7), graded_length(p, 2000, 300000)), PERMUTED);
+  set_shape(p, shape_of_rank((int)between(3, 7), graded_length(p, 10000, 300000)), PERMUTED);
 }
 
 static void medium(problem *p) {
@@ -106,10 +111,12 @@ static const regime copies[] = {{"small", small, 60, LIGHT},
                                 {"lengths", lengths, STEPS_TO_4096, LIGHT},
                                 {"transposes", transposes, 40, LIGHT},
                                 {"short-axes", short_axes, 32, LIGHT},
-                                {"permutations", permutations, 16, HEAVY},
+                                {"large-transposes", large_transposes, 24, HEAVY},
+                                {"permutations", permutations, 20, HEAVY},
                                 {"medium", medium, 10, HEAVY},
                                 {"streamed-rows", streamed_rows, 1, HEAVY},
                                 {"streamed-transposes", streamed_transposes, 2, HEAVY},
+                                {"stretched", permutations, 6, STRETCHED},
                                 {0}};
 
 static const regime fills[] = {{"small", small, 30, LIGHT},
@@ -156,10 +163,13 @@ static void mixed_sums(problem *p) {
   p->reduced = narrower(p->shape);
 }
 
-static const regime sums[] = {
-    {"small", small_sums, 50, LIGHT}, {"lengths", sum_lengths, STEPS_TO_4096, LIGHT},
-    {"rows", row_sums, 10, HEAVY},    {"columns", column_sums, 10, HEAVY},
-    {"mixed", mixed_sums, 8, HEAVY},  {0}};
+static const regime sums[] = {{"small", small_sums, 50, LIGHT},
+                              {"lengths", sum_lengths, STEPS_TO_4096, LIGHT},
+                              {"rows", row_sums, 10, HEAVY},
+                              {"columns", column_sums, 10, HEAVY},
+                              {"mixed", mixed_sums, 8, HEAVY},
+                              {"stretched", mixed_sums, 4, STRETCHED},
+                              {0}};
 
 const suite copy_suites[] = {{"copy", check_copy, moved_types, copies},
                              {"copy-with-host", check_transfer, moved_types, few_copies},

@@ -226,9 +226,10 @@ static void last_axis(problem *p) {
               size_for(count));
 }
 
-static void middle_axis(problem *p) {
-  ref_shape shape = shape_of_rank(3, graded_length(p, 10000, 500000));
-  set_problem(p, shape, 1, size_for(shape.extents[1]));
+static void any_axis(problem *p) {
+  ref_shape shape = shape_of_rank((int)between(2, 4), graded_length(p, 10000, 500000));
+  int axis = (int)below(shape.rank);
+  set_problem(p, shape, axis, size_for(shape.extents[axis]));
 }
 
 static void few_of_many(problem *p) {
@@ -254,8 +255,9 @@ static const regime gathers[] = {{"small", small, 50, LIGHT},
                                  {"rows", rows, 8, HEAVY},
                                  {"histogram", histogram, 3, HEAVY},
                                  {"last-axis", last_axis, 6, HEAVY},
-                                 {"middle-axis", middle_axis, 3, HEAVY},
+                                 {"any-axis", any_axis, 5, HEAVY},
                                  {"streamed", streamed, 1, HEAVY},
+                                 {"stretched", any_axis, 6, STRETCHED},
                                  {0}};
 
 static const regime adds[] = {{"small", small, 60, LIGHT},
@@ -267,8 +269,9 @@ static const regime adds[] = {{"small", small, 60, LIGHT},
                               {"rows", rows, 12, HEAVY},
                               {"histogram", histogram, 8, HEAVY},
                               {"last-axis", last_axis, 8, HEAVY},
-                              {"middle-axis", middle_axis, 4, HEAVY},
+                              {"any-axis", any_axis, 6, HEAVY},
                               {"few-of-many", few_of_many, 3, HEAVY},
+                              {"stretched", any_axis, 6, STRETCHED},
                               {0}};
 
 static const regime gradients[] = {{"small", small, 40, LIGHT},

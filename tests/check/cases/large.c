@@ -2,26 +2,14 @@
  * rows, evenly spaced from its first to its last. Those are copied in from a small tensor, and the
  * result's are copied out to another, which the reference can judge. */
 #include "check/case.h"
+#include "check/outside.h"
 
 enum { MARKS = 33, WIDTH = 4098, GAP = 33000, ROWS = (MARKS - 1) * GAP + 1 };
 enum { VOCABULARY = 50259, TOKEN_GAP = 2676, TOKENS = (MARKS - 1) * TOKEN_GAP + 1 };
 
-static DLTensor allocations[6];
-
-/* Frees the previous case's tensors, however it ended. */
-static void begin(void) {
-  for (int i = 0; i < LENGTH(allocations); i++)
-    tsv_tensor_free(&allocations[i]);
-  run_only_once();
-}
-
 static const DLTensor *large(tsv_dtype dtype, ref_shape shape, double value) {
-  DLTensor *t = allocations;
-  while (t->data)
-    t++;
-  tsv_status status = tsv_tensor_alloc(arena.device, dtype, shape.rank, shape.extents, t);
-  if (status == TSV_ERROR_MEMORY) skip("%s", tsv_last_error());
-  submit(status);
+  run_only_once();
+  const DLTensor *t = allocate_outside(dtype, shape);
   DLTensor constant = tsv_scalar(&value, TSV_FLOAT64);
   submit(tsv_fill(NULL, t, &constant));
   return t;
@@ -62,7 +50,6 @@ static const DLTensor *large_bytes(double value) {
 /* ---- Copies and masks ------------------------------------------------------------------------ */
 
 static void copy(problem *p) {
-  begin();
   bool transposes = p->round % 2;
   tensor *marks = marked_bytes("source"), *out_marks = marked_bytes("out");
   const DLTensor *source = large_bytes(1), *memory = large_bytes(2);
@@ -88,7 +75,6 @@ static tensor *half_zero_marks(void) {
 }
 
 static void masked_fill(problem *p) {
-  begin();
   tensor *marks = half_zero_marks(), *x = apart("x", p->dtype = TSV_UINT8, SHAPE(WIDTH));
   tensor *out_marks = marked_bytes("out");
   const DLTensor *mask = large_bytes(1), *out = large_bytes(2);
@@ -101,7 +87,6 @@ static void masked_fill(problem *p) {
 }
 
 static void sums(problem *p) {
-  begin();
   p->dtype = TSV_UINT8;
   tensor *marks = marked_bytes("out_grad"), *columns = apart("columns", p->dtype, SHAPE(WIDTH));
   tensor *row_marks = apart("rows", p->dtype, SHAPE(MARKS, 1)),
@@ -121,7 +106,6 @@ static void sums(problem *p) {
 
 /* Selects a tensor's own non-zero bytes, over 2^32 of them, and puts them back. */
 static void selection(problem *p) {
-  begin();
   p->dtype = TSV_UINT8;
   int64_t length = (int64_t)ROWS * WIDTH - MARKS * WIDTH / 2, count = 0;
   tensor *marks = half_zero_marks(), *restored_marks = marked_bytes("restored");
@@ -145,7 +129,6 @@ static void selection(problem *p) {
 /* ---- Indices --------------------------------------------------------------------------------- */
 
 static void embedding_row(problem *p) {
-  begin();
   p->dtype = TSV_UINT8;
   tensor *index = listed("index", TSV_INT32, SHAPE(1), VALUES(255999));
   tensor *row = apart("row", p->dtype, SHAPE(1, 8960)),
@@ -168,7 +151,6 @@ static tensor *backwards(const char *name, int64_t count) {
 /* Each round reverses the rows with another kernel, which takes marked rows to marked rows. */
 static void indexing(problem *p) {
   enum { GATHER, SCALED_GATHER, ADD, PLANNED_ADD } kernel = p->round % 4;
-  begin();
   tensor *marks = marked_bytes("x"), *out_marks = marked_bytes("out"),
          *index = backwards("index", ROWS);
   ref_indexing reference = {initial(backwards("marks", MARKS)),
@@ -193,7 +175,6 @@ static void indexing(problem *p) {
 /* ---- Softmax --------------------------------------------------------------------------------- */
 
 static void flat_logits(problem *p) {
-  begin();
   p->dtype = TSV_BFLOAT16;
   tensor *marks = apart("out", p->dtype, SHAPE(8, VOCABULARY));
   const DLTensor *x = large(p->dtype, SHAPE(669, 128, VOCABULARY), 0);
@@ -206,7 +187,6 @@ static void flat_logits(problem *p) {
 
 static void one_long_row(problem *p) {
   enum { STRIDE = 151 * 331 }; /* divides 2^31 - 2, so the last element is marked */
-  begin();
   p->dtype = TSV_FLOAT16;
   ref_shape row = SHAPE(INT32_MAX);
   tensor *zero = listed("x", p->dtype, NO_AXES, VALUES(0));
@@ -221,7 +201,6 @@ static void one_long_row(problem *p) {
 }
 
 static void softmax_gradient(problem *p) {
-  begin();
   p->dtype = TSV_BFLOAT16;
   ref_shape shape = SHAPE(MARKS, VOCABULARY);
   tensor *y_marks = softmax_rows("y", p->dtype, shape, 1, true),
@@ -242,7 +221,6 @@ static void softmax_gradient(problem *p) {
 
 /* The gradient is given the stats of flat rows, which suit any logits that are not positive. */
 static void target_log_prob(problem *p) {
-  begin();
   p->dtype = TSV_BFLOAT16;
   ref_shape shape = SHAPE(MARKS, VOCABULARY);
   tensor *marks = softmax_rows("logits", p->dtype, shape, 1, true),

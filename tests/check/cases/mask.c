@@ -237,6 +237,11 @@ static void broadcast(problem *p) {
   if (one_in(2)) p->reduced = narrower(p->reduced);
 }
 
+static void planes(problem *p) {
+  p->shape = shape_of_rank((int)between(2, 3), graded_length(p, 1000, 200000));
+  p->reduced = one_in(2) ? p->shape : narrower(p->shape);
+}
+
 static void streamed(problem *p) {
   int64_t length = edge_length(256, 8192);
   p->shape = SHAPE(groups_in(streamed_elements(p->dtype), length), length);
@@ -250,19 +255,21 @@ static void bad_count(problem *p) {
   p->faulty = true;
 }
 
-static const regime fills[] = {{"small", small, 60, LIGHT},
-                               {"lengths", lengths, STEPS_TO_4096, LIGHT},
-                               {"elements", elements, 6, HEAVY},
-                               {"rows", rows, 8, HEAVY},
-                               {"broadcast", broadcast, 8, HEAVY},
-                               {"streamed", streamed, 1, HEAVY},
-                               {0}};
+static const regime fills[] = {
+    {"small", small, 60, LIGHT},         {"lengths", lengths, STEPS_TO_4096, LIGHT},
+    {"elements", elements, 6, HEAVY},    {"rows", rows, 8, HEAVY},
+    {"broadcast", broadcast, 8, HEAVY},  {"streamed", streamed, 1, HEAVY},
+    {"stretched", planes, 6, STRETCHED}, {0}};
 
-static const regime selections[] = {
-    {"small", small, 50, LIGHT},        {"lengths", lengths, STEPS_TO_4096, LIGHT},
-    {"bad-count", bad_count, 8, LIGHT}, {"elements", elements, 8, HEAVY},
-    {"rows", rows, 8, HEAVY},           {"broadcast", broadcast, 6, HEAVY},
-    {"streamed", streamed, 1, HEAVY},   {0}};
+static const regime selections[] = {{"small", small, 50, LIGHT},
+                                    {"lengths", lengths, STEPS_TO_4096, LIGHT},
+                                    {"bad-count", bad_count, 8, LIGHT},
+                                    {"elements", elements, 8, HEAVY},
+                                    {"rows", rows, 8, HEAVY},
+                                    {"broadcast", broadcast, 6, HEAVY},
+                                    {"streamed", streamed, 1, HEAVY},
+                                    {"stretched", planes, 6, STRETCHED},
+                                    {0}};
 
 /* For the operations whose kernels others have been through. */
 static const regime few[] = {{"small", small, 30, LIGHT},

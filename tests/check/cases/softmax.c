@@ -1,80 +1,8 @@
 /* log_softmax, target_log_prob and their gradients. */
-#include "check/case.h"
+#include "check/lone_row.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
-
-/* ---- A row alone -----------------------------------------------------------------------------
- * Where the axis has unit stride, each call is made again for one of its rows, copied to another
- * alignment, and must give that row the same bits. */
-
-typedef struct lone_row {
-  bool wanted;
-  ref_shape rows; /* the shape without the axis */
-  int axis;
-  int64_t number;
-  const tensor *batch[3], *alone[3]; /* the outputs */
-  int outputs;
-} lone_row;
-
-/* The row's part of a tensor that broadcasts to `shape`, in which the axis is `axis` or absent. */
-static ref_tensor row_part(const lone_row *row, const ref_tensor *t, const ref_shape *shape) {
-  ref_tensor part = ref_broadcast(t, shape);
-  if (shape->rank > row->rows.rank) part = ref_axis_last(&part, row->axis);
-  int64_t number = row->number;
-  for (int axis = row->rows.rank - 1; axis >= 0; axis--) {
-    part = ref_slice(&part, axis, number % row->rows.extents[axis]);
-    number /= row->rows.extents[axis];
-  }
-  return part;
-}
-
-/* `along` lists the operands that run along the axis. */
-static lone_row choose_row(const problem *p, const tensor *const along[4]) {
-  lone_row row = {.rows = ref_without_axis(p->shape, p->axis), .axis = p->axis};
-  row.wanted = p->shape.rank > 1 && ref_count(&p->shape) > 0 && !p->faulty;
-  for (int i = 0; i < 4 && row.wanted; i++) {
-    if (!along[i]) continue;
-    ref_tensor view = ref_broadcast(initial(along[i]), &p->shape);
-    row.wanted = view.steps[p->axis] == ref_width(view.dtype);
-  }
-  row.number = below(ref_count(&row.rows));
-  return row;
-}
-
-static const DLTensor *lone_input(const lone_row *row, const tensor *t, const ref_shape *shape) {
-  if (!row->wanted || !t || t->is_scalar) return live(t);
-  ref_tensor part = row_part(row, initial(t), shape);
-  tensor *copy = tensor_as("(row alone)", part.dtype, part.shape, one_in(3) ? DENSE : SHIFTED);
-  ref_copy(&part, &(ref_result){.exact = copy->initial});
-  return live(copy);
-}
-
-static const DLTensor *lone_output(lone_row *row, const tensor *t) {
-  if (!row->wanted || !t) return NULL;
-  ref_shape shape = row_part(row, initial(t), &t->initial.shape).shape;
-  tensor *alone = tensor_as("(row alone)", t->initial.dtype, shape, one_in(3) ? DENSE : SHIFTED);
-  alone->role = OBSERVED;
-  row->batch[row->outputs] = t;
-  row->alone[row->outputs++] = alone;
-  return live(alone);
-}
-
-static void compare_lone_row(const lone_row *row) {
-  for (int i = 0; i < row->outputs; i++) {
-    const ref_tensor *whole = &row->batch[i]->expected.exact;
-    ref_tensor part = row_part(row, whole, &whole->shape);
-    ref_cursor batch = ref_walk(&part, &part.shape);
-    ref_cursor alone = ref_walk(&row->alone[i]->expected.exact, &part.shape);
-    for (int64_t j = 0; j < ref_row_length(&part.shape); j++) {
-      const char *a = ref_next(&batch), *b = ref_next(&alone);
-      if (memcmp(a, b, (size_t)ref_width(part.dtype)) != 0)
-        fail("%s has %s at place %" PRId64 " of row %s, but %s for that row alone",
-             row->batch[i]->name, format_element(a, part.dtype, 0), j,
-             format_place(&row->rows, row->number), format_element(b, part.dtype, 1));
-    }
-  }
-}
 
 /* ---- log_softmax ----------------------------------------------------------------------------- */
 
@@ -276,16 +204,28 @@ static tensor *saved_stats(const scoring *s, bool with_entropy) {
   return stats;
 }
 
-static tensor *row_gradient(const scoring *s, const char *name) {
-  tensor *gradient = input(name, s->computing, s->rows);
+/* NaN in the rows where it must be ignored. */
+static tensor *row_gradient(const scoring *s, bool of_log_prob) {
+  tensor *gradient = input(of_log_prob ? "log_prob_grad" : "entropy_grad", s->computing, s->rows);
   set_finite(gradient, 4);
+  if (!s->target || gradient->layout & REPEATED) return gradient;
+  ref_tensor mask = ref_broadcast(initial(s->mask), &s->logits->initial.shape);
+  int64_t length = ref_row_length(&mask.shape);
+  ref_cursor element = walk(gradient), targets = walk(s->target);
+  for (int64_t row = 0; row < count_of(gradient); row++) {
+    char *at = ref_next(&element);
+    int64_t target = ref_next_integer(&targets), column = target - s->vocab_start;
+    bool left_out = column >= 0 && column < length && *ref_element(&mask, row * length + column);
+    if ((s->ignores && target == s->ignore_index) || (of_log_prob && left_out))
+      ref_store(at, s->computing, NAN);
+  }
   return gradient;
 }
 
 static void check_target_log_prob_grad(const problem *p) {
   scoring s = draw_scoring(p, !p->faulty && one_in(4));
-  tensor *log_prob_grad = s.target ? row_gradient(&s, "log_prob_grad") : NULL;
-  tensor *entropy_grad = !s.target || one_in(2) ? row_gradient(&s, "entropy_grad") : NULL;
+  tensor *log_prob_grad = s.target ? row_gradient(&s, true) : NULL;
+  tensor *entropy_grad = !s.target || one_in(2) ? row_gradient(&s, false) : NULL;
   tensor *stats = saved_stats(&s, entropy_grad || one_in(4));
   tensor *logits_grad = output_or(s.logits, "logits_grad", p->dtype, p->shape);
 
@@ -361,6 +301,15 @@ static void columns(problem *p) {
   p->axis = 1;
 }
 
+static void planes(problem *p) {
+  set_rows(p, SHAPE(between(2, 5), between(1, 40), graded_length(p, 2, 20000)));
+}
+
+static void planes_by_any_axis(problem *p) {
+  planes(p);
+  p->axis = (int)below(3);
+}
+
 static void bad_target(problem *p) {
   (p->round % 4 ? small_rows : vocabularies)(p);
   p->faulty = true;
@@ -375,15 +324,14 @@ static const regime softmaxes[] = {{"small", small, 60, LIGHT},
                                    {"vocabularies", vocabularies, 10, HEAVY},
                                    {"many-rows", many_rows, 14, HEAVY},
                                    {"columns", columns, 12, HEAVY},
+                                   {"stretched", planes_by_any_axis, 8, STRETCHED},
                                    {0}};
 
-static const regime scorings[] = {{"small", small_rows, 60, LIGHT},
-                                  {"widths", widths, STEPS_TO_4096, LIGHT},
-                                  {"bad-target", bad_target, 8, LIGHT},
-                                  {"wide", wide, WIDE_ROUNDS, HEAVY},
-                                  {"vocabularies", vocabularies, 6, HEAVY},
-                                  {"many-rows", many_rows, 8, HEAVY},
-                                  {0}};
+static const regime scorings[] = {
+    {"small", small_rows, 60, LIGHT},         {"widths", widths, STEPS_TO_4096, LIGHT},
+    {"bad-target", bad_target, 8, LIGHT},     {"wide", wide, WIDE_ROUNDS, HEAVY},
+    {"vocabularies", vocabularies, 6, HEAVY}, {"many-rows", many_rows, 8, HEAVY},
+    {"stretched", planes, 6, STRETCHED},      {0}};
 
 static const regime streamed_rows[] = {{"streamed", streamed, 2, HEAVY}, {0}};
 
