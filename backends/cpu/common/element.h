@@ -52,7 +52,7 @@ ALWAYS_INLINE uint16_t float16_from_float(float value) {
 }
 
 /* Bytes per element of a floating-point type of 16 bits or more. */
-ALWAYS_INLINE int64_t float_width(tsv_dtype dtype) {
+ALWAYS_INLINE int float_width(tsv_dtype dtype) {
   return dtype == TSV_FLOAT64 ? 8 : dtype == TSV_FLOAT32 ? 4 : 2;
 }
 

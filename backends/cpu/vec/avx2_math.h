@@ -55,12 +55,16 @@ ALWAYS_INLINE vu32 f32_narrow_bfloat16(vf32 low, vf32 high) {
   const __m256i a = _mm256_shuffle_epi8((__m256i)low, part);
   const __m256i b = _mm256_shuffle_epi8((__m256i)high, part);
   const __m256i dropped = _mm256_unpacklo_epi64(a, b), kept = _mm256_unpackhi_epi64(a, b);
-  /* The carry out of dropped + 0x7fff + odd; the average keeps that seventeenth bit. */
-  const __m256i bias = (kept & _mm256_set1_epi16(1)) | _mm256_set1_epi16(0x7ffe);
-  const __m256i carry = _mm256_srli_epi16(_mm256_avg_epu16(dropped, bias), 15);
+  /* With 1 less beside an even half, the top bit of the dropped one says whether to round up. */
+  const __m256i lowered = _mm256_subs_epu16(dropped, ~kept & _mm256_set1_epi16(1));
+  const __m256i carry = _mm256_srli_epi16(lowered, 15);
   /* The saturation stops the NaN 0x7fff from wrapping, and the maximum the NaN 0xffff. */
   const __m256i rounded = _mm256_max_epu16(_mm256_adds_epi16(kept, carry), kept);
   return (vu32)_mm256_permute4x64_epi64(rounded, _MM_SHUFFLE(3, 1, 2, 0));
+}
+
+ALWAYS_INLINE vu32 bits_permute(vu32 bits, vu32 places) {
+  return (vu32)_mm256_permutevar8x32_epi32((__m256i)bits, (__m256i)places);
 }
 
 ALWAYS_INLINE vu32 bits_load_first(const void *from, int64_t bytes) {

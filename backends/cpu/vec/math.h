@@ -11,6 +11,7 @@
  *   f32_widen_T(from)                   a vector from float16 or bfloat16 in memory
  *   f32_narrow_T(low, high)             two vectors as one of float16 or bfloat16, to nearest even.
  *                                       A NaN must be quiet, as arithmetic leaves it, or widened.
+ *   bits_permute(bits, places)          lane i gets bits[places[i]]
  *   bits_load_first(from, bytes)        fewer bytes than a vector's, followed by zeros
  *   bits_store_first(to, bits, bytes)   the same for an even number of bytes
  *
@@ -21,7 +22,9 @@
 
 #include "common/element.h"
 
-#if defined(TSV_ISA_AVX2)
+#if defined(TSV_ISA_AVX512)
+#define MATH_BYTES 64
+#elif defined(TSV_ISA_AVX2)
 #define MATH_BYTES 32
 #else
 #define MATH_BYTES 16
@@ -36,8 +39,12 @@ typedef uint64_t vu64 __attribute__((vector_size(MATH_BYTES)));
 
 enum { F32_LANES = MATH_BYTES / 4, F64_LANES = MATH_BYTES / 8 };
 
-#if defined(TSV_ISA_AVX2)
+#if defined(TSV_ISA_AVX512)
+#include "vec/avx512_math.h"
+#elif defined(TSV_ISA_AVX2)
 #include "vec/avx2_math.h"
+#elif defined(TSV_ISA_NEON)
+#include "vec/neon_math.h"
 #else
 #include "vec/portable_math.h"
 #endif
@@ -61,10 +68,20 @@ ALWAYS_INLINE void bits_store(void *to, vu32 bits, int64_t bytes) {
     memcpy(to, &bits, sizeof bits);
 }
 
-/* The mask of a vector's first `bytes`, which may be any number from 0 that is a multiple of 4. */
-ALWAYS_INLINE vi32 first_bytes_mask(int64_t bytes) {
-  static const int32_t starts[] = {0, 4, 8, 12, 16, 20, 24, 28, 32, 36, 40, 44, 48, 52, 56, 60};
-  return (vi32)bits_load(starts, MATH_BYTES) < (int32_t)min64(bytes, MATH_BYTES);
+/* Exchanges each piece of `bytes`, a constant power of two, with its neighbour. */
+ALWAYS_INLINE vu32 bits_swap(vu32 bits, int bytes) {
+  if (bytes == 1) return (bits >> 8 & 0x00ff00ff) | (bits & 0x00ff00ff) << 8;
+  if (bytes == 2) return bits >> 16 | bits << 16;
+  vu32 swapped = bits;
+#pragma GCC unroll 16
+  for (int lane = 0; lane < F32_LANES; lane++)
+    swapped[lane] = bits[lane ^ bytes / 4];
+  return swapped;
+}
+
+ALWAYS_INLINE vu32 lane_numbers(void) {
+  static const uint32_t numbers[] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
+  return bits_load(numbers, MATH_BYTES);
 }
 
 /* Below, `count` is how many elements to move, from 0 to the lanes there are; loads put zeros after

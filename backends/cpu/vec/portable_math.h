@@ -68,4 +68,8 @@ ALWAYS_INLINE vu32 f32_narrow_bfloat16(vf32 low, vf32 high) {
   return (vu32) __builtin_convertvector(both, vu16);
 }
 
+ALWAYS_INLINE vu32 bits_permute(vu32 bits, vu32 places) {
+  return (vu32){bits[places[0]], bits[places[1]], bits[places[2]], bits[places[3]]};
+}
+
 #endif
