@@ -1,0 +1,88 @@
+/* Folding `count` vectors, `step` apart, lane by lane. Four chains hide the latency. */
+#ifndef TSV_CPU_SOFTMAX_FOLD_H
+#define TSV_CPU_SOFTMAX_FOLD_H
+
+#include "softmax/job.h"
+#include "vec/exp.h"
+
+enum { CHAINS = 4 };
+
+/* With z = (x - max) * scale, what a reduction finds for each row. */
+typedef enum reduction {
+  TOTAL,            /* sum(x) */
+  EXP_SUM,          /* max and sum(exp(z)), with a scale of 1 */
+  SCALED_EXP_SUM,   /* the same with any scale */
+  WEIGHTED_EXP_SUM, /* also sum(z * exp(z)) */
+} reduction;
+
+typedef struct sums {
+  vreal plain, weighted;
+} sums;
+
+/* Memory to prefetch while exponentials keep the core busy: `step` bytes of it for each vector. */
+typedef struct upcoming {
+  const char *base;
+  int64_t offset, step;
+} upcoming;
+
+ALWAYS_INLINE vreal fold_step(vreal a, vreal b, bool maximum) {
+  return maximum ? vmax(a, b) : a + b;
+}
+
+ALWAYS_INLINE vreal fold_chains(const vreal chains[CHAINS], bool maximum) {
+  return fold_step(fold_step(chains[0], chains[1], maximum),
+                   fold_step(chains[2], chains[3], maximum), maximum);
+}
+
+/* For a few vectors, and at least one. */
+ALWAYS_INLINE vreal fold(const vreal *values, int64_t step, int64_t count, bool maximum) {
+  vreal even = values[0], odd = splat(maximum ? -INFINITY : 0);
+  for (int64_t i = 2; i < count; i += 2) {
+    odd = fold_step(odd, values[(i - 1) * step], maximum);
+    even = fold_step(even, values[i * step], maximum);
+  }
+  if (count % 2 == 0) odd = fold_step(odd, values[(count - 1) * step], maximum);
+  return fold_step(even, odd, maximum);
+}
+
+/* What to subtract for a maximum: finite, so that a stretch of only -inf adds 0 and not NaN. */
+ALWAYS_INLINE vreal shift_for(vreal max) { return vmax(splat(-REAL_MAX), max); }
+
+ALWAYS_INLINE sums add_exp(reduction kind, sums total, vreal x, vreal shift, vreal scale) {
+  const vreal z = raise_to_underflow(kind == EXP_SUM ? x - shift : (x - shift) * scale);
+  const exp_factors e = factor_exp(z);
+  total.plain = vfma(e.fraction, e.power, total.plain);
+  if (kind == WEIGHTED_EXP_SUM) total.weighted = vfma(z, e.fraction * e.power, total.weighted);
+  return total;
+}
+
+/* Kahan's summation: `excess` is what `total` has too much of. */
+ALWAYS_INLINE void add_compensated(vreal *total, vreal *excess, vreal term) {
+  const vreal corrected = term - *excess, sum = *total + corrected;
+  *excess = (sum - *total) - corrected;
+  *total = sum;
+}
+
+/* In a plain sum, a row's many small terms would vanish beside its peak. */
+ALWAYS_INLINE sums exp_sums(reduction kind, const vreal *values, int64_t step, int64_t count,
+                            vreal shift, vreal scale, upcoming *next) {
+  const sums none = {{0}, {0}};
+  sums total = none, excess = none;
+  for (; count % CHAINS; count--, values += step, next->offset += next->step) {
+    prefetch(next->base, next->offset);
+    total = add_exp(kind, total, *values, shift, scale);
+  }
+  for (; count > 0; count -= CHAINS, values += CHAINS * step, next->offset += CHAINS * next->step) {
+    for (int k = 0; k < CHAINS; k += CACHE_LINE / MATH_BYTES)
+      prefetch(next->base, next->offset + k * next->step);
+    sums part = none;
+#pragma GCC unroll 4
+    for (int k = 0; k < CHAINS; k++)
+      part = add_exp(kind, part, values[k * step], shift, scale);
+    add_compensated(&total.plain, &excess.plain, part.plain);
+    add_compensated(&total.weighted, &excess.weighted, part.weighted);
+  }
+  return total;
+}
+
+#endif

@@ -1,0 +1,137 @@
+/* How the softmax kernels cut up their work.
+ *
+ * A row is what one softmax runs over. A group is some neighbouring rows, a block is a stretch of
+ * their elements, and a tile is one block of one group: what is handled at once in the L1 cache.
+ * Each kernel reduces a group to a few numbers a row (reduce.h), maps its elements with such
+ * numbers (map.h), or does both. The order of additions follows from the regime and the length of
+ * a row alone. */
+#ifndef TSV_CPU_SOFTMAX_JOB_H
+#define TSV_CPU_SOFTMAX_JOB_H
+
+#include "common/walk.h"
+#include "copy/patch.h"
+#include "vec/math.h"
+
+enum { X, GRAD, MASK, OUT, OPERANDS };
+
+enum {
+  /* The most that a tile takes in the computing type. */
+  TILE_BYTES = MATH_BYTES == 16 ? 8 << 10 : 16 << 10,
+  NARROW_TILE_BYTES = 4 << 10,
+  /* The most that one number for each row of a group takes. */
+  GROUP_BYTES = TILE_BYTES / 16,
+  NARROW_LENGTH = 32,
+};
+
+typedef enum regime {
+  NARROW,  /* a tile is one flat line of short rows, which are transposed into the lanes */
+  ROWS,    /* a tile's lines are rows, and vectors run along them */
+  COLUMNS, /* a tile's lines cross the rows, which neighbour each other in memory: one to a lane */
+} regime;
+
+/* Strides are in bytes. */
+typedef struct operand {
+  char *start; /* NULL if absent */
+  int width;
+  int64_t along_row, across_rows;
+} operand;
+
+typedef struct job job;
+
+typedef struct group {
+  const job *job;
+  int64_t number; /* of the first row, in row-major order */
+  int64_t rows;
+  char *start[OPERANDS];
+} group;
+
+typedef void (*visitor)(const group *rows);
+
+typedef struct softmax_visitors {
+  visitor log_softmax, log_softmax_grad, target_log_prob, target_log_prob_grad;
+} softmax_visitors;
+
+extern const softmax_visitors ISA(float32_softmax), ISA(float64_softmax);
+
+struct job {
+  const void *plan;
+  visitor visit;
+  tsv_dtype dtype, out_dtype;
+  operand operands[OPERANDS];
+  regime regime;
+  bool stream; /* the output bypasses the cache */
+
+  int64_t length, block_length, blocks;
+  /* Groups are cut from the last axis, of `last_rows`; `outer` has the axes before it. */
+  int64_t last_rows, group_rows, last_groups;
+  walk outer;
+
+  /* Where groups are too few to go round, they are visited in turn, and the threads of `team` share
+   * each in spans of blocks. `span_results` then has room for three numbers a row and span. */
+  const tsv_call *team;
+  int64_t span_blocks, span_bytes;
+  void *span_results;
+};
+
+/* What the two kinds of plan have in common. */
+typedef struct request {
+  const void *plan;
+  visitor visit;
+  tsv_dtype dtype, out_dtype;
+  int rank;
+  const int64_t *shape;
+  const tsv_operand *operands[OPERANDS];
+} request;
+
+/* Picks a regime, and visits each group once. */
+tsv_status ISA(run_softmax_job)(const tsv_call *call, const request *wanted);
+
+/* The rows of its patches are called lines here, and vectors run along those. */
+typedef struct tile {
+  extent size;
+  patch of[OPERANDS];
+  int64_t ahead[OPERANDS]; /* bytes to the tile that is likely to come next */
+} tile;
+
+ALWAYS_INLINE tile tile_at(const group *rows, int64_t block) {
+  const job *work = rows->job;
+  const int64_t first = block * work->block_length;
+  const int64_t length = min64(work->block_length, work->length - first);
+  const bool columns = work->regime == COLUMNS, last = block == work->blocks - 1;
+  tile part;
+  part.size = columns ? (extent){length, rows->rows} : (extent){rows->rows, length};
+  for (int k = 0; k < OPERANDS; k++) {
+    const operand *o = &work->operands[k];
+    char *at = o->start ? rows->start[k] + first * o->along_row : NULL;
+    part.of[k] = columns ? (patch){at, o->along_row, o->across_rows}
+                         : (patch){at, o->across_rows, o->along_row};
+    part.ahead[k] =
+        last ? rows->rows * o->across_rows - first * o->along_row : length * o->along_row;
+  }
+  return part;
+}
+
+/* Whether vectors can work on an operand where it lies. */
+ALWAYS_INLINE bool fits_vectors(const job *work, const tile *part, int k) {
+  const int width = work->operands[k].width;
+  if (work->regime == NARROW) return is_dense(&part->of[k], part->size, width);
+  return part->of[k].column_step == width;
+}
+
+/* Points an input that does not fit at a copy in `buffer`. */
+ALWAYS_INLINE void make_fit(const job *work, tile *part, int k, void *buffer) {
+  if (!part->of[k].at || fits_vectors(work, part, k)) return;
+  const int width = work->operands[k].width;
+  const patch copy = dense_patch(buffer, part->size, width);
+  ISA(copy_patch)(&copy, &part->of[k], part->size, width, false);
+  part->of[k] = copy;
+  part->ahead[k] = 0;
+}
+
+ALWAYS_INLINE extent flattened(extent size) { return (extent){1, area(size)}; }
+
+ALWAYS_INLINE char *line_of(const patch *lines, int64_t line) {
+  return lines->at ? lines->at + line * lines->row_step : NULL;
+}
+
+#endif

@@ -1,0 +1,242 @@
+/* Writing each element of a group from its inputs and a few factors of its row. */
+#ifndef TSV_CPU_SOFTMAX_MAP_H
+#define TSV_CPU_SOFTMAX_MAP_H
+
+#include "softmax/reduce.h"
+
+/* With the factors a, b, c and d, and z = (x - a) * c. */
+typedef enum formula {
+  SHIFTED,          /* (x - a) - b */
+  GRAD_PLUS_EXP,    /* grad + exp(x) * a */
+  EXP_TIMES,        /* exp(z) * b */
+  EXP_TIMES_LINEAR, /* exp(z) * (b + z * d) */
+} formula;
+
+enum {
+  FACTORS = 4,
+  /* A shorter line would spend more on its ragged ends than streaming saves. */
+  STREAMED_LINE_BYTES = 256,
+};
+
+ALWAYS_INLINE int factors_of(formula kind) {
+  return kind == GRAD_PLUS_EXP ? 1 : kind == SHIFTED ? 2 : kind == EXP_TIMES ? 3 : 4;
+}
+
+ALWAYS_INLINE vreal evaluate(formula kind, vreal x, vreal grad, const vreal factor[FACTORS]) {
+  if (kind == SHIFTED) return (x - factor[0]) - factor[1];
+  if (kind == GRAD_PLUS_EXP) return vfma(vexp(x), factor[0], grad);
+  const vreal z = raise_to_underflow((x - factor[0]) * factor[2]);
+  return exp_in_range(z) * (kind == EXP_TIMES ? factor[1] : vfma(z, factor[3], factor[1]));
+}
+
+typedef struct mapper {
+  const group *rows;
+  formula kind;
+  const per_row *factors[FACTORS];
+} mapper;
+
+/* What a copy of the loops is specialised by. */
+typedef struct variant {
+  formula kind;
+  tsv_dtype in, out;
+} variant;
+
+typedef struct line {
+  const char *x, *grad, *mask;
+  char *out;
+  int64_t x_ahead, grad_ahead;
+  /* The factors of element i are at i & varying. */
+  int64_t varying;
+  const real *factors[FACTORS];
+} line;
+
+ALWAYS_INLINE vreal map_vector(variant v, const line *at, int64_t i, int64_t count) {
+  vreal factor[FACTORS];
+  for (int k = 0; k < factors_of(v.kind); k++)
+    factor[k] = load_as(REAL_DTYPE, at->factors[k] + (i & at->varying), count);
+  const int64_t offset = i * float_width(v.in);
+  const vreal x = load_as(v.in, at->x + offset, count);
+  const vreal grad = v.kind == GRAD_PLUS_EXP ? load_as(v.in, at->grad + offset, count) : x;
+  const vreal result = evaluate(v.kind, x, grad, factor);
+  if (!at->mask) return result;
+  return vselect(unmasked_lanes(at->mask + i, count), result,
+                 splat(v.kind == SHIFTED ? -INFINITY : 0));
+}
+
+ALWAYS_INLINE void map_edge(variant v, const line *at, int64_t begin, int64_t end) {
+  for (int64_t i = begin; i < end; i += LANES) {
+    const int64_t count = min64(LANES, end - i);
+    store_as(v.out, at->out + i * float_width(v.out), map_vector(v, at, i, count), count);
+  }
+}
+
+ALWAYS_INLINE void put_bits(char *to, vu32 bits, bool stream) {
+  if (stream)
+    bytes_stream(to, (vbytes)bits);
+  else
+    bits_store(to, bits, MATH_BYTES);
+}
+
+typedef struct pair {
+  vreal low, high;
+} pair;
+
+ALWAYS_INLINE pair map_pair(variant v, const line *at, int64_t i) {
+  const int64_t width = float_width(v.in);
+  for (int64_t k = 0; k < 2 * LANES * width; k += CACHE_LINE) {
+    prefetch(at->x + i * width, at->x_ahead + k);
+    if (v.kind == GRAD_PLUS_EXP) prefetch(at->grad + i * width, at->grad_ahead + k);
+  }
+  return (pair){map_vector(v, at, i, LANES), map_vector(v, at, i + LANES, LANES)};
+}
+
+ALWAYS_INLINE void put_pair(tsv_dtype dtype, char *out, pair values, bool stream) {
+  if (dtype == REAL_DTYPE) {
+    put_bits(out, (vu32)values.low, stream);
+    put_bits(out + MATH_BYTES, (vu32)values.high, stream);
+  } else {
+    put_bits(out, f32_narrow(dtype, (vf32)values.low, (vf32)values.high), stream);
+  }
+}
+
+/* Each pair is stored a step late. Otherwise its rounding would sit in the core's queue for as long
+ * as the exponential takes, and keep other work out. */
+ALWAYS_INLINE void map_pairs(variant v, const line *at, int64_t begin, int64_t end, bool stream) {
+  if (begin == end) return;
+  pair ready = map_pair(v, at, begin);
+  for (int64_t i = begin + 2 * LANES; i < end; i += 2 * LANES) {
+    put_pair(v.out, at->out + (i - 2 * LANES) * float_width(v.out), ready, stream);
+    ready = map_pair(v, at, i);
+  }
+  put_pair(v.out, at->out + (end - 2 * LANES) * float_width(v.out), ready, stream);
+}
+
+/* Only whole cache lines are streamed. */
+ALWAYS_INLINE void map_line(variant v, const line *at, int64_t length, bool stream) {
+  const int64_t width = float_width(v.out);
+  const int64_t step = stream ? max64(CACHE_LINE / width, 2 * LANES) : 2 * LANES;
+  const int64_t begin = stream ? bytes_to_line(at->out) / width : 0;
+  const int64_t end = begin + ((length - begin) & -step);
+  map_edge(v, at, 0, begin);
+  if (at->mask)
+    map_pairs(v, at, begin, end, stream);
+  else if (stream)
+    map_pairs(v, at, begin, end, true);
+  else
+    map_pairs(v, at, begin, end, false);
+  map_edge(v, at, end, length);
+}
+
+typedef struct mapping {
+  tile part;
+  const real *factors[FACTORS];
+  bool varying; /* by element of a line; otherwise by line */
+  bool stream;
+} mapping;
+
+ALWAYS_INLINE void map_lines(variant v, const mapping *m) {
+  const patch *of = m->part.of;
+  for (int64_t number = 0; number < m->part.size.rows; number++) {
+    line at = {.x = of[X].at + number * of[X].row_step,
+               .grad = line_of(&of[GRAD], number),
+               .mask = line_of(&of[MASK], number),
+               .out = of[OUT].at + number * of[OUT].row_step,
+               .x_ahead = m->part.ahead[X],
+               .grad_ahead = m->part.ahead[GRAD],
+               .varying = m->varying ? -1 : 0};
+    vreal constant[FACTORS];
+    for (int k = 0; k < factors_of(v.kind); k++) {
+      constant[k] = splat(m->factors[k][m->varying ? 0 : number]);
+      at.factors[k] = m->varying ? m->factors[k] : (const real *)&constant[k];
+    }
+    map_line(v, &at, m->part.size.columns, CAN_STREAM && m->stream);
+  }
+}
+
+/* The forward result may be wider than its input, and its gradient narrower. */
+ALWAYS_INLINE void map_16_bit(formula kind, tsv_dtype half, const job *work, const mapping *m) {
+  if (kind == SHIFTED && work->out_dtype == TSV_FLOAT32)
+    map_lines((variant){kind, half, TSV_FLOAT32}, m);
+  else if (kind == GRAD_PLUS_EXP && work->dtype == TSV_FLOAT32)
+    map_lines((variant){kind, TSV_FLOAT32, half}, m);
+  else
+    map_lines((variant){kind, half, half}, m);
+}
+
+ALWAYS_INLINE void map_by_type(formula kind, const job *work, const mapping *m) {
+  if (REAL_BITS == 32 && (work->dtype == TSV_BFLOAT16 || work->out_dtype == TSV_BFLOAT16))
+    map_16_bit(kind, TSV_BFLOAT16, work, m);
+  else if (REAL_BITS == 32 && (work->dtype == TSV_FLOAT16 || work->out_dtype == TSV_FLOAT16))
+    map_16_bit(kind, TSV_FLOAT16, work, m);
+  else
+    map_lines((variant){kind, REAL_DTYPE, REAL_DTYPE}, m);
+}
+
+__attribute__((noinline)) static void map_dense(formula kind, const job *work, const mapping *m) {
+  switch (kind) {
+  case SHIFTED: map_by_type(SHIFTED, work, m); break;
+  case GRAD_PLUS_EXP: map_by_type(GRAD_PLUS_EXP, work, m); break;
+  case EXP_TIMES: map_by_type(EXP_TIMES, work, m); break;
+  default: map_by_type(EXP_TIMES_LINEAR, work, m);
+  }
+}
+
+/* Each row's factors `length` times over. The rows of one vector fill `length` vectors. */
+static void repeat_factors(const mapper *task, extent size, vreal out[][NARROW_VECTORS]) {
+  const int words = REAL_BYTES / 4;
+  const uint32_t reciprocal = 0xffff / (uint32_t)size.columns + 1;
+  for (int64_t j = 0; j < size.columns; j++) {
+    const vu32 row = (lane_numbers() / words + (uint32_t)j * LANES) * reciprocal >> 16;
+    const vu32 places = row * words + lane_numbers() % words;
+    for (int k = 0; k < factors_of(task->kind); k++) {
+      const vreal *factor = task->factors[k]->lanes;
+      for (int64_t v = 0; v < vectors_for(size.rows); v++)
+        out[k][v * size.columns + j] = (vreal)bits_permute((vu32)factor[v], places);
+    }
+  }
+}
+
+static void map_block(const mapper *task, int64_t block) {
+  const job *work = task->rows->job;
+  vreal dense_x[TILE_BYTES / MATH_BYTES], dense_grad[TILE_BYTES / MATH_BYTES];
+  char dense_mask[TILE_BYTES / REAL_BYTES];
+  vreal repeated[FACTORS][NARROW_VECTORS];
+
+  tile part = tile_at(task->rows, block);
+  make_fit(work, &part, X, dense_x);
+  make_fit(work, &part, GRAD, dense_grad);
+  make_fit(work, &part, MASK, dense_mask);
+  mapping m = {.part = part, .varying = work->regime != ROWS};
+  const int out_width = work->operands[OUT].width;
+  const bool direct = fits_vectors(work, &part, OUT);
+  /* The output is never wider than the upstream gradient, so it can go over that. */
+  if (!direct) m.part.of[OUT] = dense_patch((char *)dense_grad, part.size, out_width);
+  for (int k = 0; k < factors_of(task->kind); k++)
+    m.factors[k] = (const real *)(work->regime == NARROW ? repeated[k] : task->factors[k]->lanes);
+  if (work->regime == NARROW) {
+    repeat_factors(task, part.size, repeated);
+    m.part.size = flattened(part.size);
+  }
+  m.stream = direct && work->stream && m.part.size.columns * out_width >= STREAMED_LINE_BYTES;
+  map_dense(task->kind, work, &m);
+  if (!direct) ISA(copy_patch)(&part.of[OUT], &m.part.of[OUT], part.size, out_width, false);
+}
+
+static void map_blocks(int64_t begin, int64_t end, void *arg) {
+  const mapper *task = arg;
+  for (int64_t block = begin; block < end; block++)
+    map_block(task, block);
+  if (task->rows->job->team) stream_fence();
+}
+
+/* A masked place gets -inf from SHIFTED, and 0 from the gradients. */
+static void map(mapper *task) {
+  const job *work = task->rows->job;
+  if (work->team)
+    tsv_cpu_parallel(work->team, work->blocks, work->span_bytes / work->span_blocks, map_blocks,
+                     task);
+  else
+    map_blocks(0, work->blocks, task);
+}
+
+#endif

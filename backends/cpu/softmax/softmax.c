@@ -1,0 +1,69 @@
+/* The softmax kernels: from a plan to a job. */
+#include "kernels.h"
+#include "softmax/job.h"
+#include "softmax/targets.h"
+
+static const softmax_visitors *visitors_for(tsv_dtype dtype) {
+  return dtype == TSV_FLOAT64 ? &ISA(float64_softmax) : &ISA(float32_softmax);
+}
+
+static tsv_status run_softmax(const tsv_call *call, const tsv_softmax_plan *plan, visitor visit) {
+  const request wanted = {plan,
+                          visit,
+                          plan->dtype,
+                          plan->out_dtype,
+                          plan->rank,
+                          plan->shape,
+                          {&plan->x, &plan->grad, &plan->mask, &plan->out}};
+  return ISA(run_softmax_job)(call, &wanted);
+}
+
+tsv_status ISA(log_softmax)(const tsv_call *call, const void *arg) {
+  const tsv_softmax_plan *plan = arg;
+  return run_softmax(call, plan, visitors_for(plan->dtype)->log_softmax);
+}
+
+tsv_status ISA(log_softmax_grad)(const tsv_call *call, const void *arg) {
+  const tsv_softmax_plan *plan = arg;
+  return run_softmax(call, plan, visitors_for(plan->dtype)->log_softmax_grad);
+}
+
+static tsv_status check_targets(const tsv_call *call, const tsv_log_prob_plan *plan) {
+  if (!address(&plan->target) || plan->vocab_start) return TSV_OK;
+  const int64_t length = plan->shape[0], last_rows = plan->shape[plan->rank - 1];
+  const int64_t rows = walk_axes(plan->shape, 1, plan->rank, 0, NULL).count;
+  for (int64_t first = 0; first < rows; first += last_rows) {
+    const entries targets = targets_from(plan, first);
+    for (int64_t row = 0; row < last_rows; row++) {
+      const int64_t target = target_of(plan, targets, row);
+      if ((uint64_t)target >= (uint64_t)length && !is_ignored(plan, target))
+        return call->report(
+            &(tsv_fault){call->operation, TSV_FAULT_TARGET, target, first + row, length});
+    }
+  }
+  return TSV_OK;
+}
+
+static tsv_status run_log_prob(const tsv_call *call, const tsv_log_prob_plan *plan, visitor visit) {
+  static const tsv_operand absent;
+  TSV_TRY(check_targets(call, plan));
+  const request wanted = {plan,
+                          visit,
+                          plan->dtype,
+                          plan->dtype,
+                          plan->rank,
+                          plan->shape,
+                          {&plan->logits, &absent, &plan->mask, &plan->logits_grad}};
+  return ISA(run_softmax_job)(call, &wanted);
+}
+
+tsv_status ISA(target_log_prob)(const tsv_call *call, const void *arg) {
+  const tsv_log_prob_plan *plan = arg;
+  return run_log_prob(call, plan, visitors_for(plan->dtype)->target_log_prob);
+}
+
+tsv_status ISA(target_log_prob_grad)(const tsv_call *call, const void *arg) {
+  const tsv_log_prob_plan *plan = arg;
+  if (plan->shape[0] == 0) return check_targets(call, plan);
+  return run_log_prob(call, plan, visitors_for(plan->dtype)->target_log_prob_grad);
+}

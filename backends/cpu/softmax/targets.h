@@ -1,0 +1,38 @@
+/* The operands of tsv_log_prob_plan that have one entry a row. */
+#ifndef TSV_CPU_SOFTMAX_TARGETS_H
+#define TSV_CPU_SOFTMAX_TARGETS_H
+
+#include "common/walk.h"
+
+/* An operand's entries for the rows from one on, as far as the last axis goes. */
+typedef struct entries {
+  char *start; /* NULL if absent */
+  int64_t step;
+} entries;
+
+static inline entries entries_from(const tsv_log_prob_plan *plan, const tsv_operand *of,
+                                   int64_t width, int64_t number) {
+  char *start = address(of);
+  if (!start) return (entries){NULL, 0};
+  const walk rows = walk_axes(plan->shape, 1, plan->rank, 1, &of->strides);
+  cursor place;
+  cursor_seek(&place, &rows, 1, number);
+  return (entries){start + place.offset[0] * width, stride(of, plan->rank - 1) * width};
+}
+
+ALWAYS_INLINE void *entry(entries of, int64_t row) { return of.start + row * of.step; }
+
+static inline entries targets_from(const tsv_log_prob_plan *plan, int64_t number) {
+  return entries_from(plan, &plan->target, plan->target_dtype == TSV_INT32 ? 4 : 8, number);
+}
+
+ALWAYS_INLINE int64_t target_of(const tsv_log_prob_plan *plan, entries targets, int64_t row) {
+  const void *target = entry(targets, row);
+  return plan->target_dtype == TSV_INT32 ? *(const int32_t *)target : *(const int64_t *)target;
+}
+
+ALWAYS_INLINE bool is_ignored(const tsv_log_prob_plan *plan, int64_t target) {
+  return plan->ignore_index && target == *plan->ignore_index;
+}
+
+#endif
