@@ -1,0 +1,64 @@
+/* Running sums of lines of terms, for every added type. */
+#ifndef TSV_CPU_MASK_SUM_TALLY_H
+#define TSV_CPU_MASK_SUM_TALLY_H
+
+#include "vec/math.h"
+
+enum {
+  /* The longest line, in the adding type. */
+  TALLY_BYTES = 4096,
+  TALLY_VECTORS = TALLY_BYTES / MATH_BYTES,
+};
+
+/* Dense terms. With a mask, only those count whose mask byte has the truth `wanted`. */
+typedef struct line {
+  const char *terms, *mask;
+  int64_t length;
+  bool wanted;
+  int64_t terms_ahead, mask_ahead; /* bytes to the next line, to prefetch */
+} line;
+
+/* One sum for each place of a line, or, if `folded`, one for all, which is spread over the lanes of
+ * a vector until the end. Floats gather in `recent` for a few lines, and then move to a compensated
+ * total, so that the error does not grow with their number. */
+typedef struct tally {
+  tsv_dtype dtype; /* the adding type */
+  bool folded, carried;
+  int64_t vectors, recent_lines;
+  vu32 recent[TALLY_VECTORS], total[TALLY_VECTORS], excess[TALLY_VECTORS];
+} tally;
+
+/* The type that stands for `dtype` here: a sign makes no difference to a sum that wraps. */
+static inline tsv_dtype term_type(tsv_dtype dtype) {
+  switch (dtype) {
+  case TSV_INT8: return TSV_UINT8;
+  case TSV_INT16: return TSV_UINT16;
+  case TSV_INT32: return TSV_UINT32;
+  case TSV_INT64: return TSV_UINT64;
+  default: return dtype;
+  }
+}
+
+ALWAYS_INLINE tsv_dtype adding_type(tsv_dtype dtype) {
+  return dtype == TSV_FLOAT16 || dtype == TSV_BFLOAT16 ? TSV_FLOAT32 : dtype;
+}
+
+ALWAYS_INLINE int term_width(tsv_dtype dtype) {
+  switch (dtype) {
+  case TSV_BOOL:
+  case TSV_UINT8: return 1;
+  case TSV_UINT16: return 2;
+  case TSV_UINT32: return 4;
+  case TSV_UINT64: return 8;
+  default: return float_width(dtype);
+  }
+}
+
+/* Each `dtype` below is a term_type. */
+
+void ISA(tally_start)(tally *sums, tsv_dtype dtype, bool folded, int64_t length);
+void ISA(tally_add)(tally *sums, tsv_dtype dtype, const line *terms);
+/* Ends the tally, and writes its `length` sums, or its one, as `dtype`, `step` bytes apart. */
+void ISA(tally_finish)(tally *sums, tsv_dtype dtype, int64_t length, char *out, int64_t step);
+
+#endif
