@@ -23,13 +23,13 @@ HEADER = ["Loss", "Time (ms)", "Peak extra memory (times the logits)"]
 
 
 def _mean_log_prob(logits: Tensor, target: Tensor, *, in_place: bool) -> Tensor:
-    return -tensieve.torch.target_log_prob(
-        logits, target, inplace_backward=in_place
-    ).log_prob.mean()
+    log_prob = tensieve.torch.target_log_prob(logits, target, inplace_backward=in_place).log_prob
+    assert log_prob is not None
+    return -log_prob.mean()
 
 
 OUR_LOSSES: dict[str, Loss] = {
-    "tensieve cross_entropy": lambda logits, target: tensieve.torch.cross_entropy(logits, target),
+    "tensieve cross_entropy": tensieve.torch.cross_entropy,
     "tensieve target_log_prob": partial(_mean_log_prob, in_place=False),
     "tensieve target_log_prob, in place": partial(_mean_log_prob, in_place=True),
 }

@@ -9,13 +9,18 @@ from torch import Tensor
 from ..contestant import Contestant
 from ..machine import Machine
 
+TARGET = "tensieve-bench-cub"
+
 
 class Cub(Contestant):
     package = "cub"
 
     def __init__(self, machine: Machine) -> None:
         super().__init__(machine)
-        self.library = ctypes.CDLL(f"{machine.build}/lib/tensieve-bench-cub.so")
+        module = machine.build / "lib" / f"{TARGET}.so"
+        if not module.exists():
+            raise FileNotFoundError(f"run `cmake --build {machine.build} --target {TARGET}` first")
+        self.library = ctypes.CDLL(str(module))
         self.flagged = self.library.select_flagged
         self.flagged.argtypes = [c_void_p, POINTER(c_size_t), *[c_void_p] * 5, c_int64, c_int]
         self.forms = {"masked_select": [self.select]}
