@@ -1,0 +1,162 @@
+// index_add of any size, from a grouping.
+//
+// A run of level L covers up to kRun^L entries of a segment that is longer than that, and its sum
+// is that of its runs of level L - 1; a run of level 0 is one entry. One launch sums each level's
+// runs into scratch, and a last one sums each segment from the highest level that it has.
+//
+// Runs need no list. Cut the entries into windows of kRun^L: since the segments in question are
+// longer than a window, at most one first run and one later run of level L begin in each.
+#include "index/add.cuh"
+
+#include <algorithm>
+
+namespace tsv {
+namespace {
+
+constexpr int kThreads = 128;
+constexpr int kSegments = 0; // in place of a level: the last launch
+
+__host__ __device__ int64_t windows(int64_t count, int level) {
+  return ((count - 1) >> level * kRunBits) + 1;
+}
+
+// Each level has a row of sums for each window's later run, then one for each window's first run.
+__host__ __device__ int64_t first_row(int64_t count, int level) {
+  int64_t rows = 0;
+  for (int below = 1; below < level; ++below)
+    rows += 2 * windows(count, below);
+  return rows;
+}
+
+__host__ __device__ int highest_level(int64_t length) {
+  int level = 0;
+  while (length > kRun) {
+    length = ceil_div(length, kRun);
+    ++level;
+  }
+  return level;
+}
+
+// What one thread sums: a segment, or one of its runs.
+struct Task {
+  Segment entries;
+  bool first; // whether it begins where its segment does
+};
+
+// The run in row `row` of `level`, which may be empty.
+__device__ Task find_run(const Grouping &grouping, int level, int64_t row) {
+  const int bits = level * kRunBits;
+  const int64_t span = int64_t{1} << bits, later_rows = windows(grouping.count, level);
+  const bool first = row >= later_rows;
+  // A later run's segment holds the window's first entry, and a first run's the next window's.
+  const int64_t window = first ? row - later_rows : row, probe = (window + first) << bits;
+  if (probe >= grouping.count) return {};
+  const Segment segment = grouping.segment_around(probe);
+  const int64_t begin = first ? segment.begin : probe + ((segment.begin - probe) & (span - 1));
+  if (segment.length() <= span || segment.begin >= probe || begin >> bits != window) return {};
+  return {{begin, min(begin + span, segment.end), segment.destination}, first};
+}
+
+// Adds the sums of the task's runs of `level`, from left to right.
+template <typename S>
+__device__ void add_run_sums(const IndexAdd &add, typename S::Sums &sums, const Task &task,
+                             int level, const typename S::Sums *column) {
+  const int64_t count = add.indices.count, columns = add.columns.count;
+  const int runs = static_cast<int>(windows(task.entries.length(), level));
+  column += (first_row(count, level) + (task.entries.begin >> level * kRunBits)) * columns;
+  sums = column[task.first ? windows(count, level) * columns : 0];
+  add_in_order<std::min<int>(8, 128 / sizeof sums)>(
+      runs - 1, [&](int64_t run) { return column + (run + 1) * columns; },
+      [](const typename S::Sums *at) { return *at; },
+      [&](const typename S::Sums &more) { S::add_sums(sums, more); });
+}
+
+template <typename S, typename Position>
+__device__ void add_entries(const IndexAdd &add, typename S::Sums &sums, Offsets<3> at,
+                            const Segment &entries, const Position *positions) {
+  if constexpr (sizeof(typename S::Terms) == sizeof(uint32_t))
+    if (add.carried)
+      return add_words<S>(add, sums, reinterpret_cast<const uint4 *>(positions), entries.begin,
+                          static_cast<unsigned>(entries.length()));
+  S::add_run(add, sums, at, positions + entries.begin, static_cast<int>(entries.length()));
+}
+
+// A thread owns one column of one run of `level`, or of one segment.
+template <typename S, typename Position>
+__global__ void __launch_bounds__(kThreads,
+                                  sizeof(typename S::Sums) <= 16 && S::kInFlight > 4 ? 7 : 6)
+    add_level(const __grid_constant__ IndexAdd add, const Grouping grouping, const Slabs slabs,
+              int level, typename S::Sums *run_sums) {
+  const bool usable = add.indices.usable();
+  for (int64_t number = thread_number(); number < slabs.cells; number += thread_count()) {
+    const Cell cell = slabs.at(number);
+    const Offsets<3> at = add.columns.at(cell.column);
+    const bool copies = level == kSegments && add.copies;
+    typename S::Terms old = {};
+    if (copies) old = S::load_old(add, at, cell.row); // need not wait for the grouping
+
+    Task task = {};
+    if (usable)
+      task = level == kSegments ? Task{grouping.segment(cell.row), true}
+                                : find_run(grouping, level, cell.row);
+    const Segment &entries = task.entries;
+    if (entries.length() <= 0) {
+      if (copies) S::store(add, at, cell.row, old);
+      continue;
+    }
+
+    const int below = level == kSegments ? highest_level(entries.length()) : level - 1;
+    typename S::Sums sums;
+    if (below == 0) {
+      if (task.first && !copies) old = S::load_old(add, at, entries.destination);
+      sums = task.first ? S::widen(old) : S::nothing();
+      add_entries<S>(add, sums, at, entries,
+                     static_cast<const Position *>(grouping.positions.data));
+    } else {
+      add_run_sums<S>(add, sums, task, below, run_sums + cell.column);
+    }
+    if (level == kSegments)
+      S::store(add, at, entries.destination, S::narrow(sums));
+    else
+      run_sums[(first_row(grouping.count, level) + cell.row) * add.columns.count + cell.column] =
+          sums;
+  }
+}
+
+template <typename S, typename Position = uint32_t>
+tsv_status launch_levels(const Call &call, const IndexAdd &add, const Grouping &grouping,
+                         char *run_sums) {
+  const auto launch = [&](int level, int64_t rows) {
+    const Slabs slabs(rows, add.columns.count, add.inner_columns);
+    const int threads = kThreads;
+    return call.launch(add_level<S, Position>, {ceil_div(slabs.cells, threads), threads}, add,
+                       grouping, slabs, level, reinterpret_cast<typename S::Sums *>(run_sums));
+  };
+  for (int level = 1; level <= highest_level(grouping.count); ++level)
+    TSV_TRY(launch(level, 2 * windows(grouping.count, level)));
+  return launch(kSegments, grouping.segments());
+}
+
+} // namespace
+
+size_t run_sum_bytes(const IndexAdd &add) {
+  const int64_t count = add.indices.count, rows = first_row(count, highest_level(count) + 1);
+  const int widening = add.dtype == TSV_FLOAT16 || add.dtype == TSV_BFLOAT16 ? 2 : 1;
+  return static_cast<size_t>(rows * add.columns.count * add.word * add.parts * widening);
+}
+
+tsv_status add_grouped(const Call &call, const IndexAdd &add, const Grouping &grouping,
+                       char *run_sums) {
+  return with_added(add.dtype, [&](auto element) {
+    using T = typename decltype(element)::type;
+    if (grouping.positions.wide)
+      return launch_levels<Share<T, 1>, uint64_t>(call, add, grouping, run_sums);
+    if (add.word < kVectorBytes) return launch_levels<Share<T, 1>>(call, add, grouping, run_sums);
+    if constexpr (!std::is_integral_v<T> && sizeof(T) > 1)
+      if (add.parts == 2)
+        return launch_levels<Share<T, kPerVector<T>, 2>>(call, add, grouping, run_sums);
+    return launch_levels<Share<T, kPerVector<T>>>(call, add, grouping, run_sums);
+  });
+}
+
+} // namespace tsv

@@ -1,0 +1,87 @@
+// Indices sorted by destination: what index_plan keeps, and what index_add makes for itself.
+#pragma once
+
+#include "index/indices.cuh"
+
+namespace tsv {
+
+constexpr int kRunBits = 8;
+constexpr int kRun = 1 << kRunBits;
+static_assert(kRun == TSV_INDEX_ADD_RUN);
+
+// Some consecutive entries of a sorted list, which share a destination.
+struct Segment {
+  int64_t begin, end, destination;
+
+  __device__ int64_t length() const { return end - begin; }
+};
+
+// The first of the `count` rising `keys` that is not below `key`.
+template <typename Key>
+__device__ int64_t first_not_below(const Key *keys, int64_t count, Key key) {
+  int64_t low = 0;
+  while (count > 0) {
+    const int64_t half = count / 2;
+    const bool below = keys[low + half] < key;
+    low += below ? half + 1 : 0;
+    count = below ? count - half - 1 : half;
+  }
+  return low;
+}
+
+// A view of a grouping's bytes. An entry is an index in sorted order; those with no place come
+// last.
+//
+// A dense grouping has a segment for each destination. On an axis so long that this would not be
+// linear in the count, it has one for each entry, and only a destination's first is not empty.
+//
+// The bytes may be a caller's, so whoever reads them keeps what they say in bounds.
+struct Grouping {
+  int64_t count, size;
+  bool dense;
+  GroupingHeader *header;
+  Integers snapshot;  // each index's place
+  Integers keys;      // each entry's place
+  Integers positions; // where each entry stands among the indices
+  Integers starts;    // each segment's first entry, and the end of the last
+  Integers marks;     // the begin and the end of the segment that holds every kRun-th entry
+  size_t bytes;
+
+  static bool is_wide(int64_t count, int64_t size) { return count > INT32_MAX || size > INT32_MAX; }
+  Grouping(void *base, int64_t index_count, int64_t axis_size);
+
+  __host__ __device__ int64_t segments() const { return dense ? size : count; }
+  __host__ __device__ int64_t mark_count() const { return ceil_div(count, kRun); }
+
+  __device__ Segment segment(int64_t number) const {
+    return bounded({starts[number], starts[number + 1], dense ? number : keys[number]});
+  }
+
+  // The segment that holds `entry`, which is a multiple of kRun.
+  __device__ Segment segment_around(int64_t entry) const {
+    const int64_t mark = entry / kRun;
+    return bounded({marks[2 * mark], marks[2 * mark + 1], keys[entry]});
+  }
+
+private:
+  __device__ Segment bounded(Segment found) const {
+    const bool valid = within(found.end, count + 1) && within(found.begin, found.end) &&
+                       within(found.destination, size);
+    return valid ? found : Segment{0, 0, found.destination};
+  }
+};
+
+// Words for a sort to carry in place of the positions, one for each index. Not for a wide grouping.
+struct Cargo {
+  const uint32_t *words;
+  int64_t stride;
+};
+
+// Writes the snapshot, the keys and the positions.
+tsv_status sort_indices(const Call &call, const Indices &indices, const Grouping &grouping,
+                        Cargo cargo);
+// Writes the whole grouping.
+tsv_status group_indices(const Call &call, const Indices &indices, const Grouping &grouping,
+                         Cargo cargo = {});
+
+} // namespace tsv

@@ -1,0 +1,80 @@
+// Reading a plan's indices, whether they are the caller's own or a grouping's snapshot.
+#pragma once
+
+#include "common/call.cuh"
+
+namespace tsv {
+
+// Signed integers of 32 bits, or of 64 if `wide`.
+struct Integers {
+  void *data;
+  bool wide;
+
+  __device__ int64_t operator[](int64_t i) const {
+    return wide ? static_cast<const int64_t *>(data)[i] : static_cast<const int32_t *>(data)[i];
+  }
+  __device__ void set(int64_t i, int64_t value) const {
+    if (wide)
+      static_cast<int64_t *>(data)[i] = value;
+    else
+      static_cast<int32_t *>(data)[i] = static_cast<int32_t>(value);
+  }
+};
+
+// Whether 0 <= value < limit.
+__device__ inline bool within(int64_t value, int64_t limit) {
+  return static_cast<uint64_t>(value) < static_cast<uint64_t>(limit);
+}
+
+__device__ inline int64_t thread_number() {
+  return static_cast<int64_t>(blockIdx.x) * blockDim.x + threadIdx.x;
+}
+
+__device__ inline int64_t thread_count() { return static_cast<int64_t>(gridDim.x) * blockDim.x; }
+
+// What a grouping was made for.
+struct GroupingHeader {
+  int64_t count, size;
+};
+
+// The place of an index that is padding or bad.
+constexpr int64_t kNowhere = -1;
+
+struct Indices {
+  Integers values;
+  int64_t stride, count, size;
+  tsv_negative negative;
+  const GroupingHeader *header; // null unless the values are those of a caller's plan
+  FaultSink faults;
+
+  // False for a plan that was made for something else, of which nothing more may be read. The
+  // grid's first thread reports it.
+  __device__ bool usable() const {
+    if (!header || (header->count == count && header->size == size)) return true;
+    if (thread_number() == 0) faults.report(TSV_FAULT_PLAN, count, 0, size);
+    return false;
+  }
+
+  __device__ int64_t value(int64_t i) const { return values[i * stride]; }
+
+  __device__ int64_t place(int64_t value) const {
+    if (value < 0 && negative == TSV_NEGATIVE_WRAP) value += size;
+    return within(value, size) ? value : kNowhere;
+  }
+
+  // Reports index `i`, which has no place, unless it is padding.
+  __device__ __noinline__ void report_unless_padding(int64_t i) const {
+    const int64_t found = value(i);
+    if (found >= 0 || negative != TSV_NEGATIVE_SKIP) faults.report(TSV_FAULT_INDEX, found, i, size);
+  }
+
+  __device__ int64_t checked_place(int64_t i) const {
+    const int64_t found = place(value(i));
+    if (found == kNowhere) report_unless_padding(i);
+    return found;
+  }
+};
+
+Indices indices_of(const Call &call, const tsv_indices &index);
+
+} // namespace tsv
