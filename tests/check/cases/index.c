@@ -220,6 +220,11 @@ static void histogram(problem *p) {
   set_problem(p, SHAPE(edge_length(5000, 1000000)), 0, graded_length(p, 2, 1500000));
 }
 
+/* A GPU sorts these a tile at a time. */
+static void few_bins(problem *p) {
+  set_problem(p, SHAPE(edge_length(500000, 1500000)), 0, graded_length(p, 1, 8000));
+}
+
 static void last_axis(problem *p) {
   int64_t count = graded_length(p, 4, 100000);
   set_problem(p, SHAPE(1 + groups_in(edge_length(20000, 500000), count), count), 1,
@@ -283,12 +288,13 @@ static const regime gradients[] = {{"small", small, 40, LIGHT},
                                    {"few-of-many", few_of_many, 2, HEAVY},
                                    {0}};
 
-static const regime streamed_adds[] = {{"streamed", streamed, 2, HEAVY}, {0}};
+static const regime float_adds[] = {
+    {"streamed", streamed, 2, HEAVY}, {"few-bins", few_bins, 16, HEAVY}, {0}};
 
 const suite index_suites[] = {
     {"index_select", check_index_select, moved_types, gathers},
     {"index_select_grad", check_index_select_grad, added_types, gradients},
     {"index_add", check_index_add, added_types, adds},
-    {"index_add", check_index_add, only_float32, streamed_adds},
+    {"index_add", check_index_add, only_float32, float_adds},
     {"index_add_grad", check_index_add_grad, added_types, gradients},
     {0}};
