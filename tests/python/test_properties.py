@@ -50,7 +50,7 @@ def test_copies(kind, data, shape, dtype, seed):
 @quick
 @given(st.data(), SHAPES, TYPES, SEEDS)
 def test_masks(kind, data, x_shape, dtype, seed):
-    mask = sample(data.draw(broadcastable_shapes(x_shape, max_dims=4)), "bool", seed)
+    mask = sample(data.draw(broadcastable_shapes(x_shape, max_dims=4, min_side=0)), "bool", seed)
     shape = np.broadcast_shapes(x_shape, mask.shape)
     x, grad = sample(x_shape, dtype, seed + 1), sample(shape, dtype, seed + 2)
     value, packed = sample(part_of(data, shape), dtype, seed + 3), model.masked_select(grad, mask)

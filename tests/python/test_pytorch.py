@@ -99,6 +99,7 @@ def test_a_tensor_that_records_a_gradient(name):
                 assert call(**recording) is not None
 
 
+@pytest.mark.filterwarnings("ignore::FutureWarning")
 def test_a_tensor_that_records_a_forward_gradient():
     forward_ad = torch.autograd.forward_ad
     with forward_ad.dual_level():
