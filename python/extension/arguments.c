@@ -38,7 +38,7 @@ static tsv_dtype store_int(PyObject *object, tsv_dtype bound_for, py_operand *op
   if (!PyErr_Occurred()) return TSV_UINT64;
   PyErr_Clear();
   /* As a float, -2^63 - 1 would round into the range of int64. */
-  if (bound_for <= TSV_UINT64) {
+  if (!py_is_float(bound_for)) {
     PyErr_Format(PyExc_OverflowError, "an int of over 64 bits does not fit in %s",
                  tsv_dtype_name(bound_for));
     return TSV_NO_DTYPE;

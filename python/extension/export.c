@@ -58,9 +58,8 @@ static bool from_dltensor(const DLTensor *source, py_operand *operand) {
 /* Takes the type from an array's `dtype`, which unlike DLPack can name those of ml_dtypes, and
  * turns strides in bytes into strides in elements. */
 static bool finish_array(PyObject *array, void *data, DLDevice device, py_operand *operand) {
-  static PyObject *attribute;
-  if (!attribute) attribute = PyUnicode_InternFromString("dtype");
-  PyObject *type = attribute ? PyObject_GetAttr(array, attribute) : NULL;
+  static PyObject *interned;
+  PyObject *type = py_attribute(array, "dtype", &interned);
   if (!type) return false;
   const tsv_dtype dtype = py_framework_dtype(operand->framework, type);
   Py_DECREF(type);
@@ -172,12 +171,13 @@ static bool needs_vetting(const py_operand *operand) {
   if (operand->view.dtype.code == kDLComplex) return true;
   /* A view of a tensor without memory has its offset for an address. */
   if ((uintptr_t)operand->view.data < LOWEST_USUAL_ADDRESS) return true;
-  for (int i = 0; i < framework->sign_count; i++) {
+  const tsv_dtype dtype = py_dtype_of(&operand->view);
+  for (int i = 0; py_is_float(dtype) && i < framework->sign_count; i++) {
     PyObject *owner = framework->signs[i].owner ? framework->signs[i].owner : operand->object;
     if (differs(PyObject_GetAttr(owner, framework->signs[i].attribute), framework->signs[i].usual))
       return true;
   }
-  return framework->is_lazy && operand->view.dtype.code != kDLBool &&
+  return framework->is_lazy && dtype != TSV_BOOL &&
          differs(PyObject_CallFunctionObjArgs(framework->is_lazy, operand->object, NULL), Py_False);
 }
 

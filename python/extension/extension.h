@@ -151,6 +151,9 @@ static inline tsv_dtype py_dtype_of(const DLTensor *tensor) {
   return tsv_dtype_from_dlpack(tensor->dtype);
 }
 
+/* Real or complex. */
+static inline bool py_is_float(tsv_dtype dtype) { return dtype >= TSV_FLOAT16; }
+
 /* Reads `object`, which is `parameter` or a part of it. NULL after a failure. */
 const py_operand *py_operand_from(py_call *call, int parameter, PyObject *object, bool written);
 const DLTensor *py_tensor(py_call *call, int parameter);
@@ -195,13 +198,20 @@ const DLTensor *py_optional_gradient(py_call *call, int result, int parameter, t
 /* What the function returns. */
 PyObject *py_pack_results(const py_call *call);
 
-/* ---- The module (module.c, devices.c) -------------------------------------------------------- */
+/* ---- The module (module.c, devices.c, aligned.c) --------------------------------------------- */
 
 extern PyObject *py_index_plan_type, *py_log_probs_type;
 extern PyMethodDef py_device_methods[];
+PyObject *py_call_aligned(PyObject *module, PyObject *values);
 
 /* Notes that work is queued on `device`, for synchronize(). */
 void py_note_device(DLDevice device);
+
+/* PyObject_GetAttrString, but the name is interned once, and kept in the static `interned`. */
+static inline PyObject *py_attribute(PyObject *object, const char *name, PyObject **interned) {
+  if (!*interned) *interned = PyUnicode_InternFromString(name);
+  return *interned ? PyObject_GetAttr(object, *interned) : NULL;
+}
 
 static inline bool py_same_device(DLDevice a, DLDevice b) {
   return a.device_type == b.device_type && a.device_id == b.device_id;

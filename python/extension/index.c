@@ -8,16 +8,20 @@ typedef struct indices {
 
 static bool is_plan(PyObject *object) { return (PyObject *)Py_TYPE(object) == py_index_plan_type; }
 
-/* The field lives until the call ends. NULL after a failure. */
-static PyObject *field_of(py_call *call, PyObject *plan, const char *name) {
-  if (call->failed) return NULL;
-  PyObject *field = PyObject_GetAttrString(plan, name);
-  py_keep(call, field);
-  return call->failed ? NULL : field;
+typedef enum plan_field { PLAN_DATA, PLAN_COUNT, PLAN_SIZE, PLAN_FIELDS } plan_field;
+
+/* Borrowed from the plan, which is frozen. NULL after a failure. */
+static PyObject *field_of(py_call *call, PyObject *plan, plan_field which) {
+  static const char *const names[PLAN_FIELDS] = {"data", "count", "size"};
+  static PyObject *interned[PLAN_FIELDS];
+  PyObject *field = call->failed ? NULL : py_attribute(plan, names[which], &interned[which]);
+  call->failed = !field;
+  Py_XDECREF(field);
+  return field;
 }
 
-static int64_t integer_field(py_call *call, PyObject *plan, const char *name) {
-  PyObject *field = field_of(call, plan, name);
+static int64_t integer_field(py_call *call, PyObject *plan, plan_field which) {
+  PyObject *field = field_of(call, plan, which);
   const int64_t integer = field ? PyLong_AsLongLong(field) : 0;
   if (PyErr_Occurred()) call->failed = true;
   return integer;
@@ -34,8 +38,8 @@ static indices raw_index(py_call *call, int parameter) {
 static indices index_or_plan(py_call *call, int parameter) {
   PyObject *plan = call->arguments[parameter];
   if (!is_plan(plan)) return raw_index(call, parameter);
-  const py_operand *data = py_operand_from(call, parameter, field_of(call, plan, "data"), false);
-  return (indices){data ? &data->view : &py_placeholder, integer_field(call, plan, "count")};
+  const py_operand *data = py_operand_from(call, parameter, field_of(call, plan, PLAN_DATA), false);
+  return (indices){data ? &data->view : &py_placeholder, integer_field(call, plan, PLAN_COUNT)};
 }
 
 static tsv_negative negative_rule(py_call *call, int parameter) {
@@ -124,10 +128,11 @@ OPERATION(index_add_grad, "out_grad, index, axis=0, *, alpha=1, negative='wrap',
 static const DLTensor *reused_plan(py_call *call, PyObject *plan, int64_t count, int64_t size) {
   if (!is_plan(plan))
     py_fail(call, PyExc_TypeError, "out is %R, but must be an IndexPlan", Py_TYPE(plan));
-  if (integer_field(call, plan, "count") != count || integer_field(call, plan, "size") != size)
+  if (integer_field(call, plan, PLAN_COUNT) != count ||
+      integer_field(call, plan, PLAN_SIZE) != size)
     py_fail(call, PyExc_ValueError, "out is %R, but must have count %lld and size %lld", plan,
             (long long)count, (long long)size);
-  return py_output(call, 0, field_of(call, plan, "data"));
+  return py_output(call, 0, field_of(call, plan, PLAN_DATA));
 }
 
 OPERATION(index_plan, "index, size, *, negative='wrap', out=None",

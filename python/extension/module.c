@@ -26,6 +26,11 @@ static bool add_operations(PyObject *module, py_operation *const *operations) {
   return added;
 }
 
+static PyMethodDef helpers[] = {{"call_aligned", py_call_aligned, METH_VARARGS,
+                                 "call_aligned(numpy_api, function, arguments, /)\n--\n\n"
+                                 "Call `function` while NumPy's new arrays begin on a cache line."},
+                                {NULL, NULL, 0, NULL}};
+
 PyMODINIT_FUNC PyInit__native(void) {
   static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "tensieve._native",
                                    .m_size = -1, .m_methods = py_device_methods};
@@ -33,6 +38,7 @@ PyMODINIT_FUNC PyInit__native(void) {
   if (module && import_result_types() && add_operations(module, py_copy_operations) &&
       add_operations(module, py_mask_operations) && add_operations(module, py_index_operations) &&
       add_operations(module, py_softmax_operations) &&
+      PyModule_AddFunctions(module, helpers) == 0 &&
       PyModule_AddStringConstant(module, "version", tsv_version()) == 0)
     return module;
   Py_XDECREF(module);

@@ -87,6 +87,14 @@ def test_results_are_ordinary_arrays(length):
     assert result.sum() == length
 
 
+def test_a_large_result_begins_on_a_cache_line():
+    results = [tensieve.expand(np.uint8(1), length) for length in (70_001, 70_017, 5_000_000)]
+    assert [result.ctypes.data % 64 for result in results] == [0, 0, 0]
+    with pytest.raises(MemoryError):
+        tensieve.expand(np.uint8(1), 2**60)
+    assert np._core.multiarray.get_handler_name() == "default_allocator"
+
+
 class Foreign:
     def __init__(self, array):
         self.array = array

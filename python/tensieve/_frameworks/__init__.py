@@ -31,8 +31,8 @@ class Framework(NamedTuple):
     empty: Callable[[Any, tuple[int, ...], str | None], Any] | None = None
     # The address of a device's current stream. Without it, the default stream is used.
     stream: Callable[[int], int] | None = None
-    # Quick tests for a tensor that needs `vet`: at most two signs, and a predicate. A complex
-    # tensor always does.
+    # Quick tests for a tensor that needs `vet`, as a complex one always does: at most two signs
+    # that a float records a gradient, and a predicate.
     signs: tuple[Sign, ...] = ()
     is_lazy: Callable[[Any], bool] | None = None
     # (tensor, whether it is written): raises, or gives a tensor whose memory holds its values.

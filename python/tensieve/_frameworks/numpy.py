@@ -1,11 +1,16 @@
 """NumPy's arrays and scalars, with the types of ml_dtypes."""
 
+from math import prod
 from operator import attrgetter
 from typing import Any
 
 import numpy as np
+from numpy._core._multiarray_umath import _ARRAY_API
 
+from .._native import call_aligned
 from . import Framework
+
+_ALIGNED_FROM = 1 << 16  # Elements.
 
 
 def dtype_name(dtype: Any) -> str:
@@ -16,7 +21,9 @@ def dtype_name(dtype: Any) -> str:
 
 
 def _empty(like: Any, shape: tuple[int, ...], dtype: str | None) -> Any:
-    return np.empty(shape, dtype or like.dtype)
+    if prod(shape) < _ALIGNED_FROM:
+        return np.empty(shape, dtype or like.dtype)
+    return call_aligned(_ARRAY_API, np.empty, (shape, dtype or like.dtype))
 
 
 def _export_scalar(scalar: np.generic) -> object:
