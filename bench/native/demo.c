@@ -12,7 +12,7 @@
 #include <string.h>
 
 /* Over MOST_ROWS a column's sum might round, and could not be checked exactly. */
-enum { COLUMNS = 4096, CPU_ROWS = 8192, ACCELERATOR_ROWS = 32768, MOST_ROWS = 1 << 17 };
+enum { COLUMNS = 4096, ROWS = 8192, MOST_ROWS = 1 << 17 };
 static const float PROMISED_ERROR = 16 * FLT_EPSILON;
 
 static bool moves(const operation *op, role r) { return op->moves >> r & 1; }
@@ -100,15 +100,14 @@ static DLDevice chosen_device(const char *name) {
 
 int main(int argc, char **argv) {
   const DLDevice device = chosen_device(argc > 1 ? argv[1] : NULL);
-  const bool on_cpu = device.device_type == kDLCPU;
-  const int64_t rows = argc > 2 ? strtol(argv[2], NULL, 10) : on_cpu ? CPU_ROWS : ACCELERATOR_ROWS;
+  const int64_t rows = argc > 2 ? strtol(argv[2], NULL, 10) : ROWS;
   if (argc > 3 || rows < 1 || rows > MOST_ROWS) {
     fprintf(stderr, "usage: %s [DEVICE [ROWS, from 1 to %d]]\n", argv[0], MOST_ROWS);
     return EXIT_FAILURE;
   }
   printf("Tensieve %s on %s (%s", tsv_version(), tsv_device_name(device),
          tsv_device_description(device));
-  if (on_cpu) printf(", %d threads", tsv_get_num_threads());
+  if (device.device_type == kDLCPU) printf(", %d threads", tsv_get_num_threads());
   printf("): float32, %" PRId64 " x %d\n\n", rows, COLUMNS);
   fflush(stdout);
 
