@@ -14,9 +14,9 @@ enum { EXIT_USAGE = 2, EXIT_SKIPPED = 77 };
 /* One broken kernel fails hundreds of cases, of which the first few say enough. */
 enum { FULL_REPORTS = 3, SHORT_REPORTS = 10 };
 
-static const suite *const families[] = {copy_suites,        mask_suites,     index_suites,
-                                        softmax_suites,     gradient_suites, known_shape_suites,
-                                        known_value_suites, misuse_suites,   large_suites};
+static const suite *const families[] = {
+    copy_suites,        mask_suites,        index_suites,  softmax_suites, gradient_suites,
+    known_shape_suites, known_value_suites, misuse_suites, large_suites,   NULL};
 
 typedef struct tally {
   int passed, failed, skipped;
@@ -137,8 +137,8 @@ int main(int argc, char **argv) {
   if (status != EXIT_SUCCESS) return status;
 
   tally total = {0};
-  for (int family = 0; family < LENGTH(families); family++)
-    for (const suite *s = families[family]; s->operation;)
+  for (const suite *const *family = families; *family; family++)
+    for (const suite *s = *family; s->operation;)
       s = run_operation(s, &total);
   close_arena();
   if (matched == 0) {

@@ -81,7 +81,7 @@ void set_finite(const tensor *t, double scale) {
   ref_tensor parts = ref_parts(&t->initial);
   ref_cursor part = ref_walk(&parts, &parts.shape);
   double centre = PICK(double, 0.5, 0.5, 0); /* errors pile up where all terms have one sign */
-  double spread = one_in(8) ? 0 : 1, constant = spread ? 0 : 0.6 + 0.4 * uniform();
+  double spread = one_in(8) ? 0 : 1, constant = spread > 0 ? 0 : 0.6 + 0.4 * uniform();
   for (int64_t left = ref_count(&parts.shape); left > 0; left--)
     ref_store(ref_next(&part), parts.dtype, scale * (constant + spread * uniform() - centre));
 }

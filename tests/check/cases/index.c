@@ -288,8 +288,10 @@ static const regime gradients[] = {{"small", small, 40, LIGHT},
                                    {"few-of-many", few_of_many, 2, HEAVY},
                                    {0}};
 
-static const regime float_adds[] = {
-    {"streamed", streamed, 2, HEAVY}, {"few-bins", few_bins, 16, HEAVY}, {0}};
+static const regime float_adds[] = {{"streamed", streamed, 2, HEAVY},
+                                    {"few-bins", few_bins, 16, HEAVY},
+                                    {"duplicates", duplicates, 22, HEAVY},
+                                    {0}};
 
 const suite index_suites[] = {
     {"index_select", check_index_select, moved_types, gathers},

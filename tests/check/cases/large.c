@@ -150,7 +150,8 @@ static tensor *backwards(const char *name, int64_t count) {
 
 /* Each round reverses the rows with another kernel, which takes marked rows to marked rows. */
 static void indexing(problem *p) {
-  enum { GATHER, SCALED_GATHER, ADD, PLANNED_ADD } kernel = p->round % 4;
+  enum { GATHER, SCALED_GATHER, ADD, PLANNED_ADD };
+  int kernel = p->round;
   tensor *marks = marked_bytes("x"), *out_marks = marked_bytes("out"),
          *index = backwards("index", ROWS);
   ref_indexing reference = {initial(backwards("marks", MARKS)),

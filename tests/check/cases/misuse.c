@@ -111,7 +111,8 @@ static void overwritten_index(problem *p) {
 
 /* A plan of another count, of another size, or of random bytes selects nothing. */
 static void wrong_plan(problem *p) {
-  enum { OTHER_COUNT, OTHER_SIZE, NEVER_MADE } mistake = p->round % 3;
+  enum { OTHER_COUNT, OTHER_SIZE, NEVER_MADE };
+  int mistake = p->round % 3;
   int64_t count = edge_length(2, 3000), size = edge_length(2, 3000), width = edge_length(1, 40);
   int64_t planned_size = size + (mistake == OTHER_SIZE);
   tensor *index = listed("index", TSV_INT64, SHAPE(count + (mistake == OTHER_COUNT)), VALUES(1));
