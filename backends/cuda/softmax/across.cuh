@@ -8,151 +8,200 @@ namespace tsv::softmax {
 
 struct AcrossLayout {
   int block_rows; // a power of two; the tile is [column][block_rows]
-  int team_rows;  // how many of them the block's threads cover at once
-  bool vectors;   // whether each 16 bytes of the tile are an aligned vector of `x`
-  int board_offset;
+  bool packed;    // whether kPackedRows neighbours lie in one aligned pack of each operand
+  int states_offset, board_offset; // in shared memory, after the tile
 };
 
-// Starts to copy the block's tile, in units of N neighbouring rows.
-template <int N, typename Op>
-__device__ void fetch_across(const Op &op, const Share &share, int block_rows) {
-  using Unit = Pack<typename Op::In, N>;
-  const int units = block_rows / N, side_by_side = min(units, static_cast<int>(blockDim.x));
-  const int bits = __ffs(side_by_side) - 1;
-  const Crew crew = {static_cast<int>(threadIdx.x >> bits), static_cast<int>(blockDim.x >> bits)};
-#pragma unroll 1
-  for (int unit = threadIdx.x & (side_by_side - 1); unit < units; unit += side_by_side) {
-    const int64_t number = share.group * block_rows + unit * N;
-    if (number >= op.rows.count) return;
-    const auto *x = op.x + op.start(op.place(number, share.first, false), kX);
-    Unit *tile = reinterpret_cast<Unit *>(shared_memory()) + unit;
-    fetch<sizeof(Unit) < 4 ? 8 : 4>(
-        share.length, crew, [&](int column) { return tile + column * units; },
-        [&](int column) { return reinterpret_cast<const Unit *>(x + column * op.steps[kX]); });
-  }
-}
+template <typename In>
+constexpr int kPackedRows = std::min(4, kPerVector<In>);
 
-// A thread's elements of a row: `count` of them, at every `spacing`-th column from `first`.
+// The block's threads, laid over `units` rows or packs of rows and then along them. A thread owns
+// every crew.lanes-th column of every side_by_side-th unit.
+struct Spread {
+  int side_by_side, first_unit;
+  Crew crew;
+
+  __device__ explicit Spread(int units)
+      : side_by_side(min(units, static_cast<int>(blockDim.x))),
+        first_unit(threadIdx.x & (side_by_side - 1)),
+        crew{static_cast<int>(threadIdx.x >> bits_of(side_by_side)),
+             static_cast<int>(blockDim.x >> bits_of(side_by_side))} {}
+};
+
+// The block's part of its rows, which it moves in packs of N rows.
 template <typename Op>
-struct Comb {
+struct Strip {
   using In = typename Op::In;
+  using Out = typename Op::Out;
   using Real = typename Op::Real;
-  static constexpr int kN = 8;
+  using Row = typename Op::Row;
 
   const Op &op;
-  const typename Op::Place &place;
-  int first, spacing, count;
-  const In *tile;
-  int tile_step;
+  Share share;
+  int rows;
+  In *tile;
+  Row *states;
 
-  __device__ auto sums(Scaling<Real> scaling) const {
+  template <int N>
+  __device__ void fetch_tile() const {
+    each_pack<N>([&](int row, const typename Op::Place &place, Crew crew) {
+      const In *x = op.x + op.start(place, kX);
+      fetch<N * sizeof(In) < 4 ? 8 : 4>(
+          share.length, crew,
+          [&](int column) { return reinterpret_cast<Packed<In, N> *>(tile + column * rows + row); },
+          [&](int column) {
+            return reinterpret_cast<const Packed<In, N> *>(x + column * op.steps[kX]);
+          });
+    });
+  }
+
+  // The thread's sums, over every lanes-th column of one row.
+  template <int N>
+  __device__ auto sums(int row, const typename Op::Place &place, Crew crew,
+                       Scaling<Real> scaling) const {
+    const int count = (share.length - crew.lane + crew.lanes - 1) >> bits_of(crew.lanes);
+    const int step = crew.lanes * rows;
+    const In *x = tile + crew.lane * rows + row;
     typename Op::Sums total;
 #pragma unroll 1
-    for (int i = 0; i < count; i += kN)
-      total.absorb(read(i), scaling);
+    for (int first = 0; first < count; first += N, x += N * step) {
+      Batch<Real, N> batch;
+      batch.keep_first(count - first);
+#pragma unroll
+      for (int i = 0; i < N; ++i)
+        batch.of[i] = widen(x[first + i < count ? i * step : 0]);
+      if (op.mask)
+        batch.left_out |= masked<N>(place, crew.lane + first * crew.lanes,
+                                    crew.lanes * op.steps[kMask], count - first);
+      total.absorb(batch, scaling);
+    }
     return total;
   }
 
-  __device__ void write(const typename Op::Row &row, bool ignored) const {
-    const In *y = op.y + start(kY);
-    auto *out = op.out + start(kOut);
+  template <int N>
+  __device__ void write() const {
+    constexpr int kInFlight = !Op::kReadsY ? 1 : N == 1 ? 8 : 4;
+    each_pack<N>([&](int row, const typename Op::Place &place, Crew crew) {
+      Row own[N];
+#pragma unroll
+      for (int i = 0; i < N; ++i)
+        own[i] = states[row + i];
+      const In *y = op.y + op.start(place, kY) + crew.lane * op.steps[kY];
+      Out *out = op.out + op.start(place, kOut) + crew.lane * op.steps[kOut];
 #pragma unroll 1
-    for (int i = 0; i < count; i += kN) {
-      In ys[kN] = {};
+      for (int first = crew.lane; first < share.length; first += kInFlight * crew.lanes) {
+        Packed<In, N> ys[kInFlight] = {};
 #pragma unroll
-      for (int k = 0; k < kN; ++k, y += step(kY))
-        if (Op::kReadsY && i + k < count) ys[k] = *y;
-      Batch<Real, kN> batch = read(i);
+        for (int k = 0; k < kInFlight; ++k, y += crew.lanes * op.steps[kY])
+          if (Op::kReadsY && first + k * crew.lanes < share.length)
+            ys[k] = load_with_line(reinterpret_cast<const Packed<In, N> *>(y));
 #pragma unroll
-      for (int k = 0; k < kN; ++k)
-        batch.of[k] = op.result(row, batch.of[k], widen(ys[k]), first + (i + k) * spacing);
-      if (ignored) batch.left_out = batch.kAll;
-      batch.replace_left_out(Op::kLeftOut);
-#pragma unroll
-      for (int k = 0; k < kN; ++k, out += step(kOut))
-        if (i + k < count) *out = Arithmetic<typename Op::Out>::narrow(batch.of[k]);
-    }
+        for (int k = 0; k < kInFlight; ++k, out += crew.lanes * op.steps[kOut])
+          if (first + k * crew.lanes < share.length)
+            *reinterpret_cast<Packed<Out, N> *>(out) =
+                results(own, place, row, first + k * crew.lanes, ys[k]);
+      }
+    });
   }
 
 private:
-  __device__ int64_t start(int operand) const {
-    return op.start(place, operand) + first * op.steps[operand];
+  template <int N, typename F>
+  __device__ void each_pack(F f) const {
+    const Spread spread(rows / N);
+    const int end = static_cast<int>(min(op.rows.count - share.group * rows, int64_t{rows}));
+#pragma unroll 1
+    for (int row = spread.first_unit * N; row < end; row += spread.side_by_side * N)
+      f(row, op.place(share.group * rows + row, share.first, false), spread.crew);
   }
-  __device__ int64_t step(int operand) const { return spacing * op.steps[operand]; }
 
-  __device__ Batch<Real, kN> read(int i) const {
-    Batch<Real, kN> batch;
-    batch.left_out = batch.kAll & batch.kAll << min(count - i, kN);
+  // A bit for each of at most `count` places of the mask, `step` apart from a row's `column`.
+  template <int N>
+  __device__ unsigned masked(const typename Op::Place &place, int column, int64_t step,
+                             int count) const {
+    const uint8_t *mask = op.mask + op.start(place, kMask) + column * op.steps[kMask];
+    uint8_t bytes[N];
 #pragma unroll
-    for (int k = 0; k < kN; ++k)
-      batch.of[k] = i + k < count ? widen(tile[(i + k) * tile_step]) : 0;
-    if (!op.mask) return batch;
-    const uint8_t *mask = op.mask + start(kMask) + i * step(kMask);
+    for (int i = 0; i < N; ++i, mask += step)
+      bytes[i] = i < count ? *mask : 0;
+    unsigned bits = 0;
 #pragma unroll
-    for (int k = 0; k < kN; ++k, mask += step(kMask))
-      batch.left_out |= (i + k < count && *mask) << k;
-    return batch;
+    for (int i = 0; i < N; ++i)
+      bits |= (bytes[i] != 0) << i;
+    return bits;
+  }
+
+  template <int N>
+  __device__ Packed<Out, N> results(const Row (&own)[N], const typename Op::Place &place, int row,
+                                    int column, Packed<In, N> ys) const {
+    const auto xs = *reinterpret_cast<const Packed<In, N> *>(tile + column * rows + row);
+    Batch<Real, N> batch;
+#pragma unroll
+    for (int i = 0; i < N; ++i)
+      batch.of[i] = op.result(own[i], xs.widened(i), ys.widened(i), column);
+    if (op.mask) batch.left_out = masked<N>(place, column, N > 1 ? op.between_rows(kMask) : 0, N);
+    batch.replace_left_out(Op::kLeftOut);
+    return Packed<Out, N>::narrowed(batch.of);
   }
 };
 
-// A block owns one part of some neighbouring rows. Thread t owns a comb of row t % team_rows; if
-// the rows are short it owns the whole row, and goes on to others.
+// A block owns one part of some neighbouring rows. A thread sums columns of one row, or several
+// short rows whole. It then writes columns of a pack of rows, with their states from shared memory.
 template <typename Op>
-__global__ void __launch_bounds__(kMaxThreads, 2)
+__global__ void __launch_bounds__(kMaxThreads, resident_blocks<Op>(kMaxThreads))
     across_rows(const __grid_constant__ Op op, const Cut<Op> parts, const AcrossLayout layout) {
-  using In = typename Op::In;
+  constexpr int kN = kPackedRows<typename Op::In>;
   const Share share = take_share(op, parts);
-  if (layout.vectors)
-    fetch_across<kPerVector<In>>(op, share, layout.block_rows);
+  const Strip<Op> strip = {
+      op, share, layout.block_rows, reinterpret_cast<typename Op::In *>(shared_memory()),
+      reinterpret_cast<typename Op::Row *>(shared_memory() + layout.states_offset)};
+  if (layout.packed)
+    strip.template fetch_tile<kN>();
   else
-    fetch_across<1>(op, share, layout.block_rows);
+    strip.template fetch_tile<1>();
   await_tiles(kMaxThreads);
 
-  const Team team = {static_cast<int>(blockDim.x), layout.team_rows};
-  const int row_bits = __ffs(team.rows) - 1;
-  const int first = threadIdx.x >> row_bits, spacing = team.threads >> row_bits;
-  const int count = (share.length - first + spacing - 1) >> (__ffs(spacing) - 1);
+  const Spread spread(strip.rows);
+  const Team team = {static_cast<int>(blockDim.x), spread.side_by_side};
 #pragma unroll 1
-  for (int block_row = threadIdx.x & (team.rows - 1); block_row < layout.block_rows;
-       block_row += team.rows) {
-    const int64_t number = share.group * layout.block_rows + block_row;
-    const auto place = op.place(number, share.first, first == 0);
-    const bool ignored = op.ignores(place.at);
-    const In *tile =
-        reinterpret_cast<In *>(shared_memory()) + first * layout.block_rows + block_row;
-    const Comb<Op> comb = {op,
-                           place,
-                           first,
-                           spacing,
-                           number == place.number ? count : 0,
-                           tile,
-                           spacing * layout.block_rows};
-    auto row = op.open(place);
-    const bool closed = settle(op, row, place, parts, share.part, team,
-                               shared_memory() + layout.board_offset, [&](auto scaling) {
-                                 if constexpr (kHasSums<Op>)
-                                   return ignored ? typename Op::Sums{} : comb.sums(scaling);
-                               });
-    if constexpr (Op::kWrites)
-      if (closed) comb.write(row, ignored);
+  for (int row = spread.first_unit; row < strip.rows; row += team.rows) {
+    const auto place = op.place(share.group * strip.rows + row, share.first, spread.crew.lane == 0);
+    auto state = op.open(place);
+    settle(op, state, place, parts, share.part, team, shared_memory() + layout.board_offset,
+           [&](auto scaling) {
+             if constexpr (kHasSums<Op>)
+               return op.ignores(place.at)
+                          ? typename Op::Sums{}
+                          : with_batch_for(share.length, [&](auto n) {
+                              return strip.template sums<n()>(row, place, spread.crew, scaling);
+                            });
+           });
+    if (Op::kWrites && place.leads) strip.states[row] = state;
+  }
+  if constexpr (Op::kWrites) {
+    if (parts.pass == Pass::kSums) return;
+    __syncthreads();
+    if (layout.packed)
+      strip.template write<kN>();
+    else
+      strip.template write<1>();
   }
 }
 
-template <typename Op>
-bool has_vectors_across(const Op &op) {
-  constexpr int kN = kPerVector<typename Op::In>;
-  if (op.rows.rank == 0) return false;
-  const auto &fastest = op.rows.axes[op.rows.rank - 1];
-  int64_t multiples = fastest.extent.divisor | op.steps[kX];
-  for (int axis = 0; axis < op.rows.rank - 1; ++axis)
-    multiples |= op.rows.axes[axis].strides[kX];
-  return fastest.strides[kX] == 1 && multiples % kN == 0 &&
-         reinterpret_cast<uintptr_t>(op.x) % kVectorBytes == 0;
+// Whether each N neighbouring rows of an operand lie in aligned packs.
+template <int N, typename Op, typename T>
+bool packs_across(const Op &op, const T *operand, int which) {
+  const int fastest = op.rows.rank - 1;
+  int64_t multiples = op.rows.axes[fastest].extent.divisor | op.steps[which];
+  for (int axis = 0; axis < fastest; ++axis)
+    multiples |= op.rows.axes[axis].strides[which];
+  return !operand || (op.between_rows(which) == 1 && multiples % N == 0 &&
+                      reinterpret_cast<uintptr_t>(operand) % (N * sizeof(T)) == 0);
 }
 
 constexpr int kAcrossThreads = 256;
-constexpr int kLineBytes = 128;
 constexpr int kSectorBytes = 32;
+constexpr int kStripBytes = 256;
+constexpr int kDoubleThreadsBytes = 100000;
 constexpr int kAcrossTileBytes = 64 << 10;
 constexpr int kShortTileBytes = 16 << 10;
 
@@ -165,7 +214,7 @@ tsv_status launch_across(const Call &call, const Op &op) {
   const auto rows_in = [&](int64_t bytes) {
     return power_of_two_at_least(bytes / row_bytes + 1) / 2;
   };
-  const int64_t line_rows = std::min<int64_t>(kLineBytes / kBytes, all_rows);
+  const int64_t line_rows = std::min<int64_t>(kStripBytes / kBytes, all_rows);
   const int64_t limit = cluster_limit(call.device);
   const int64_t held_rows = rows_in(limit * kAcrossTileBytes);
   const bool held = kHasSums<Op> && held_rows >= std::min<int64_t>(kSectorBytes / kBytes, all_rows);
@@ -178,13 +227,18 @@ tsv_status launch_across(const Call &call, const Op &op) {
                                   held || !kHasSums<Op> ? Pass::kSingle : Pass::kSums);
 
   const int bytes = tile_bytes(rows * parts.length, kBytes);
-  const int threads = bytes > kUsualTileBytes * 3 / 2 ? 2 * kAcrossThreads : kAcrossThreads;
+  const int threads = bytes > kDoubleThreadsBytes ? 2 * kAcrossThreads : kAcrossThreads;
   const Team team = {threads, std::min(static_cast<int>(rows), threads)};
-  const AcrossLayout layout = {static_cast<int>(rows), team.rows,
-                               rows * kBytes >= kVectorBytes && has_vectors_across(op), bytes};
-  return launch_parts(call, across_rows<Op>,
-                      {ceil_div(op.rows.count, rows), threads, bytes + team.board_bytes(parts)}, op,
-                      parts, layout);
+  constexpr int kN = kPackedRows<typename Op::In>;
+  const bool packed = rows >= kN && packs_across<kN>(op, op.x, kX) &&
+                      packs_across<kN>(op, op.y, kY) && packs_across<kN>(op, op.out, kOut);
+  const AcrossLayout layout = {static_cast<int>(rows), packed, bytes,
+                               bytes +
+                                   tile_bytes(Op::kWrites ? rows : 0, sizeof(typename Op::Row))};
+  return launch_parts(
+      call, across_rows<Op>,
+      {ceil_div(op.rows.count, rows), threads, layout.board_offset + team.board_bytes(parts)}, op,
+      parts, layout);
 }
 
 } // namespace tsv::softmax

@@ -6,6 +6,8 @@
 
 namespace tsv::softmax {
 
+constexpr int kNarrowThreads = 128;
+
 struct NarrowLayout {
   int block_rows;
   int lane_bits; // a row has 2^lane_bits threads
@@ -51,18 +53,17 @@ struct RowBlock {
     Out *to = op.out + first_row * op.width;
     const Run<Out> run(to, layout.dense[kOut] ? 1 : 0, elements);
 #pragma unroll 2
-    for (int pack = run.first_pack(crew()); pack < run.packs; pack += blockDim.x)
-      reinterpret_cast<uint4 *>(to + run.head)[pack] =
-          reinterpret_cast<const uint4 *>(from + run.head)[pack];
+    for (int pack = run.first_pack(crew()); pack < run.packs; pack += kNarrowThreads)
+      if (pack >= 0)
+        reinterpret_cast<uint4 *>(to + run.head)[pack] =
+            reinterpret_cast<const uint4 *>(from + run.head)[pack];
 #pragma unroll 1
-    for (int i = threadIdx.x; i < run.loose; i += blockDim.x)
+    for (int i = threadIdx.x; i < run.loose; i += kNarrowThreads)
       op.out[offset(run.loose_column(i), kOut)] = from[run.loose_column(i)];
   }
 
 private:
-  __device__ Crew crew() const {
-    return {static_cast<int>(threadIdx.x), static_cast<int>(blockDim.x)};
-  }
+  __device__ Crew crew() const { return {static_cast<int>(threadIdx.x), kNarrowThreads}; }
 
   __device__ int64_t offset(int element, int which) const {
     const int row = layout.width.narrow(element);
@@ -71,73 +72,82 @@ private:
   }
 };
 
-// The thread's sums, over every lanes-th element of a row, N at a time.
-template <typename Op, int N, typename In, typename Real>
-__device__ auto sum_elements(const In *x, const uint8_t *mask, int width, Crew crew, int twist,
+// The tiles of a block, or a row's place in them.
+template <typename Op>
+struct NarrowTiles {
+  const typename Op::In *x, *y;
+  const uint8_t *mask;
+  typename Op::Out *out;
+
+  __device__ NarrowTiles operator+(int skip) const {
+    return {x + skip, y + skip, mask + skip, out + skip};
+  }
+};
+
+// A thread's `count` elements of a row: the i-th is in column first + ((i * spacing) ^ twist).
+struct Twisted {
+  int first, spacing, twist, count;
+};
+
+// The last batch reads past the row, and the tiles have room for that.
+template <int N, typename Op, typename Real>
+__device__ auto sum_elements(const Op &op, NarrowTiles<Op> row, Twisted own,
                              Scaling<Real> scaling) {
   typename Op::Sums sums;
+  row = row + own.first;
 #pragma unroll 1
-  for (int first = crew.lane; first < width; first += N * crew.lanes) {
+  for (int left = own.count; left > 0; left -= N, row = row + N * own.spacing) {
     Batch<Real, N> batch;
-    int columns[N];
+    batch.keep_first(left);
 #pragma unroll
-    for (int i = 0; i < N; ++i) {
-      columns[i] = (first + i * crew.lanes) ^ twist;
-      batch.of[i] = columns[i] < width ? widen(x[columns[i]]) : 0;
-      if (columns[i] >= width) batch.left_out |= 1u << i;
-    }
-    if (mask) {
+    for (int i = 0; i < N; ++i)
+      batch.of[i] = widen(row.x[(i * own.spacing) ^ own.twist]);
+    if (op.mask) {
 #pragma unroll
       for (int i = 0; i < N; ++i)
-        if (columns[i] < width && mask[columns[i]]) batch.left_out |= 1u << i;
+        batch.left_out |= (row.mask[(i * own.spacing) ^ own.twist] != 0) << i;
     }
     sums.absorb(batch, scaling);
   }
   return sums;
 }
 
-// The work on one row of the block's tiles, by each of the row's threads.
 template <typename Op>
-__device__ void narrow_row(const RowBlock<Op> &block, int block_row, Crew crew) {
-  using Real = typename Op::Real;
-  const Op &op = block.op;
-  const int64_t number = block.first_row + block_row;
-  const auto place = op.place(number, 0, crew.lane == 0);
-  const int width = number == place.number ? static_cast<int>(op.width) : 0;
-  const int start = block_row * width, twist = block.layout.twist(block_row);
-  const auto *x = block.tile(op.x, kX) + start;
-  const uint8_t *mask = op.mask ? block.tile(op.mask, kMask) + start : nullptr;
-  const bool ignored = op.ignores(place.at);
-  auto row = op.open(place);
-
-  if constexpr (kHasSums<Op>) {
-    const auto scaling = op.scaling(place.at);
-    const int summed = ignored ? 0 : width;
-    auto sums = op.width <= kSwappableBatch / 2
-                    ? sum_elements<Op, kSwappableBatch / 2>(x, mask, summed, crew, twist, scaling)
-                    : sum_elements<Op, kSwappableBatch>(x, mask, summed, crew, twist, scaling);
-    if (crew.lanes > 1) sums.merge_lanes(1, crew.lanes, scaling);
-    op.close(row, place, sums);
-  }
-  if constexpr (Op::kWrites) {
-    const auto *y = block.tile(op.y, kY) + start;
-    auto *out = block.tile(op.out, kOut) + start;
+__device__ void map_elements(const Op &op, const typename Op::Row &state, NarrowTiles<Op> row,
+                             Twisted own) {
+  using Out = Arithmetic<typename Op::Out>;
 #pragma unroll 2
-    for (int i = crew.lane; i < width; i += crew.lanes) {
-      const int column = i ^ twist;
-      const Real result =
-          op.result(row, widen(x[column]), Op::kReadsY ? widen(y[column]) : 0, column);
-      const bool left_out = ignored || (mask && mask[column]);
-      out[column] = Arithmetic<typename Op::Out>::narrow(left_out ? Op::kLeftOut : result);
-    }
+  for (int i = 0; i < own.count; ++i) {
+    const int column = (own.first + i * own.spacing) ^ own.twist;
+    const auto y = Op::kReadsY ? widen(row.y[column]) : 0;
+    row.out[column] = Out::narrow(op.result(state, widen(row.x[column]), y, column));
+  }
+  if (!op.mask) return;
+#pragma unroll 1
+  for (int i = 0; i < own.count; ++i) {
+    const int column = (own.first + i * own.spacing) ^ own.twist;
+    if (row.mask[column]) row.out[column] = Out::narrow(Op::kLeftOut);
   }
 }
 
-constexpr int kNarrowThreads = 128;
+template <typename Op>
+__device__ void narrow_row(const Op &op, int64_t number, NarrowTiles<Op> row, Twisted own) {
+  const auto place = op.place(number, 0, own.first == 0);
+  auto state = op.open(place);
+  if constexpr (kHasSums<Op>) {
+    const auto scaling = op.scaling(place.at);
+    if (op.ignores(place.at)) own.count = 0;
+    auto sums =
+        with_batch_for(op.width, [&](auto n) { return sum_elements<n()>(op, row, own, scaling); });
+    if (own.spacing > 1) sums.merge_lanes(1, own.spacing, scaling);
+    op.close(state, place, sums);
+  }
+  if constexpr (Op::kWrites) map_elements(op, state, row, own);
+}
 
 // A block owns consecutive rows. One thread or a few neighbours own a row, and then the next one.
 template <typename Op>
-__global__ void __launch_bounds__(kNarrowThreads, 8)
+__global__ void __launch_bounds__(kNarrowThreads, resident_blocks<Op>(kNarrowThreads))
     narrow_rows(const __grid_constant__ Op op, const __grid_constant__ NarrowLayout layout) {
   const int64_t first_row = int64_t{blockIdx.x} * layout.block_rows;
   const int rows = static_cast<int>(min(op.rows.count - first_row, int64_t{layout.block_rows}));
@@ -147,11 +157,16 @@ __global__ void __launch_bounds__(kNarrowThreads, 8)
   if (op.mask) block.fetch_tile(op.mask, kMask);
   await_tiles(kNarrowThreads);
 
-  const int lanes = 1 << layout.lane_bits;
-  const Crew crew = {static_cast<int>(threadIdx.x) & (lanes - 1), lanes};
+  const int width = static_cast<int>(op.width), lanes = 1 << layout.lane_bits;
+  const int lane = threadIdx.x & (lanes - 1), rows_at_once = kNarrowThreads >> layout.lane_bits;
+  const int own_row = threadIdx.x >> layout.lane_bits;
+  const int count = (width - lane + lanes - 1) >> layout.lane_bits;
+  const NarrowTiles<Op> tiles = {block.tile(op.x, kX), block.tile(op.y, kY),
+                                 block.tile(op.mask, kMask), block.tile(op.out, kOut)};
 #pragma unroll 1
-  for (int first = 0; first < rows; first += kNarrowThreads >> layout.lane_bits)
-    narrow_row(block, first + (threadIdx.x >> layout.lane_bits), crew);
+  for (int row = own_row; row - own_row < rows; row += rows_at_once)
+    narrow_row(op, first_row + row, tiles + row * width,
+               {lane, lanes, layout.twist(own_row), row < rows ? count : 0});
   if constexpr (Op::kWrites) {
     __syncthreads();
     block.store_results();
@@ -197,7 +212,8 @@ tsv_status launch_narrow(const Call &call, const Op &op) {
   for (int operand = 0; operand < kRowOperands; ++operand) {
     layout.dense[operand] = is_dense(op, operand);
     layout.offsets[operand] = static_cast<int>(shared_bytes);
-    shared_bytes += tile_bytes(layout.block_rows * width, element_bytes[operand]);
+    shared_bytes +=
+        tile_bytes(layout.block_rows * width + kSwappableBatch * lanes, element_bytes[operand]);
   }
   const int64_t blocks = ceil_div(op.rows.count, layout.block_rows);
   TSV_TRY(check_grid(call, blocks));

@@ -3,7 +3,7 @@
 //
 //   Sums                       PlainSum or ExpSums of `x`; NoSums if it only maps
 //   Row                        what a thread keeps about a row
-//   ignores(at)                whether the row counts as left out whole
+//   ignores(at)                whether the row need not be read; its sums are then empty
 //   scaling(at)                for ExpSums
 //   open(place)                makes the Row
 //   close(row, place, sums)    hands it the sums of the whole row
@@ -71,6 +71,11 @@ struct Operation {
   // The offset in `operand` of the first element of the block's part.
   __device__ int64_t start(const Place &place, int operand) const {
     return place.at[operand] + place.first * steps[operand];
+  }
+
+  // The stride from a row to its neighbour, where there are several.
+  __host__ __device__ int64_t between_rows(int operand) const {
+    return rows.axes[rows.rank - 1].strides[operand];
   }
 
   __device__ bool ignores(const Offsets<Operands> &) const { return false; }

@@ -19,6 +19,13 @@ constexpr int kMaxCluster = 8;
 // A larger tile is still better than a second pass.
 constexpr int kUsualTileBytes = 32 << 10;
 
+// For __launch_bounds__. Spilled registers are written to device memory, where they cost far more
+// than the lost threads, so doubles and the many outputs of a log-probability get more registers.
+template <typename Op>
+constexpr int resident_blocks(int threads) {
+  return (sizeof(typename Op::Real) == 8 ? 512 : Op::kWrites ? 1024 : 768) / threads;
+}
+
 constexpr int64_t power_of_two_at_least(int64_t n) {
   int64_t power = 1;
   while (power < n)
@@ -62,7 +69,7 @@ struct Share {
 template <typename Op>
 __device__ Share take_share(const Op &op, const Cut<Op> &parts) {
 #if __CUDA_ARCH__ >= 900
-  if (parts.clustered()) __cluster_barrier_arrive_relaxed(); // tells merge_cluster that we run
+  if (parts.clustered()) __cluster_barrier_arrive_relaxed(); // tells post_to_cluster that we run
 #endif
   const uint32_t group = parts.count.narrow(blockIdx.x);
   const int part = static_cast<int>(blockIdx.x - group * parts.count.divisor);
@@ -84,15 +91,18 @@ struct Team {
     return (warp_entries() + from_blocks) * sizeof(typename Op::Sums);
   }
 
-  // Gives each thread its row's sums over the team, and over the cluster if there is one.
+  // Gives each thread its row's sums over the team, and over the cluster if there is one. With no
+  // results to write, only the cluster's first block gets them.
   template <typename Op, typename Sums, typename Real>
   __device__ Sums merge(Sums sums, Scaling<Real> scaling, const Cut<Op> &parts, int part,
                         Sums *board) const {
     sums.merge_lanes(rows, min(threads, kWarp), scaling);
     if (warp_entries() > 0) sums = merge_block(sums, scaling, board);
     if (!parts.clustered()) return sums;
-    return merge_cluster(sums, scaling, part, static_cast<int>(parts.count.divisor),
-                         board + warp_entries());
+    const int count = static_cast<int>(parts.count.divisor), readers = Op::kWrites ? count : 1;
+    board += warp_entries();
+    post_to_cluster(sums, part, readers, board);
+    return part < readers ? merge_board(board, count * rows, scaling) : sums;
   }
 
 private:
@@ -109,21 +119,20 @@ private:
     return merge_board(board, warp_entries(), scaling);
   }
 
-  // Each block posts on every block's board, so none is touched after the barrier.
-  template <typename Sums, typename Real>
-  __device__ Sums merge_cluster(Sums sums, Scaling<Real> scaling, int part, int count,
-                                Sums *board) const {
+  // Posts on the boards of the first `readers` blocks, which wait for all posts. No block's memory
+  // is touched after that, so each may end when it likes.
+  template <typename Sums>
+  __device__ void post_to_cluster(Sums sums, int part, int readers, Sums *board) const {
 #if __CUDA_ARCH__ >= 900
-    const int row_bits = __ffs(rows) - 1;
+    const int row_bits = bits_of(rows);
     Sums *entry = board + part * rows + (threadIdx.x & (rows - 1));
     __cluster_barrier_wait();
 #pragma unroll 1
-    for (int block = threadIdx.x >> row_bits; block < count; block += threads >> row_bits)
+    for (int block = threadIdx.x >> row_bits; block < readers; block += threads >> row_bits)
       *static_cast<Sums *>(__cluster_map_shared_rank(entry, block)) = sums;
     __cluster_barrier_arrive();
-    __cluster_barrier_wait();
+    if (part < readers) __cluster_barrier_wait();
 #endif
-    return merge_board(board, count * rows, scaling);
   }
 
   // Entry i belongs to row i % rows. Each warp merges those of its own rows.
@@ -191,10 +200,10 @@ inline tsv_status check_grid(const Call &call, int64_t blocks) {
                          static_cast<long long>(blocks), INT32_MAX);
 }
 
-// Runs kernel(op, parts, layout) in one pass or two. `shape` counts the groups of rows.
-template <typename Op, typename Layout>
-tsv_status launch_parts(const Call &call, void (*kernel)(Op, Cut<Op>, Layout), LaunchShape shape,
-                        const Op &op, Cut<Op> parts, const Layout &layout) {
+// Runs kernel(op, parts, layout...) in one pass or two. `shape` counts the groups of rows.
+template <typename Op, typename... Layout>
+tsv_status launch_parts(const Call &call, void (*kernel)(Op, Cut<Op>, Layout...), LaunchShape shape,
+                        const Op &op, Cut<Op> parts, const Layout &...layout) {
   const int64_t count = parts.count.divisor;
   shape.blocks *= count;
   TSV_TRY(check_grid(call, shape.blocks));
@@ -203,7 +212,7 @@ tsv_status launch_parts(const Call &call, void (*kernel)(Op, Cut<Op>, Layout), L
     if (parts.pass == Pass::kSums) {
       constexpr int kMergingWarps = 4;
       TSV_TRY(call.scratch(op.rows.count * count, &parts.sums));
-      TSV_TRY(call.launch(kernel, shape, op, parts, layout));
+      TSV_TRY(call.launch(kernel, shape, op, parts, layout...));
       for (int64_t spacing = 1; spacing == 1 || spacing < count; spacing *= kWarp) {
         const int64_t bundles = ceil_div(count, spacing * kWarp);
         TSV_TRY(
@@ -215,7 +224,7 @@ tsv_status launch_parts(const Call &call, void (*kernel)(Op, Cut<Op>, Layout), L
       parts.pass = Pass::kResults;
     }
   }
-  return call.launch(kernel, shape, op, parts, layout);
+  return call.launch(kernel, shape, op, parts, layout...);
 }
 
 } // namespace tsv::softmax

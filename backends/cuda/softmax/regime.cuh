@@ -16,7 +16,7 @@ template <typename Op>
 bool rows_interleave(const Op &op) {
   if (op.rows.rank == 0 || op.width <= 1) return false;
   const auto closer = [&](int operand) {
-    const int64_t between = std::abs(op.rows.axes[op.rows.rank - 1].strides[operand]);
+    const int64_t between = std::abs(op.between_rows(operand));
     return between != 0 && between < std::abs(op.steps[operand]);
   };
   return closer(Op::kWrites ? kOut : kX);
@@ -24,14 +24,14 @@ bool rows_interleave(const Op &op) {
 
 constexpr int kStreamedBytes = 8 << 10;
 constexpr int kNarrowBytes = 128;
-constexpr int kRaggedNarrowBytes = 512;
+constexpr int kRaggedNarrowWidth = 96;
 
 template <typename Op>
 tsv_status launch(const Call &call, const Op &op) {
   const int64_t row_bytes = op.width * sizeof(typename Op::In);
   const bool whole_vectors = row_bytes % kVectorBytes == 0;
   if (rows_interleave(op)) return launch_across(call, op);
-  if (row_bytes < (whole_vectors ? kNarrowBytes : kRaggedNarrowBytes))
+  if (whole_vectors ? row_bytes < kNarrowBytes : op.width < kRaggedNarrowWidth)
     return launch_narrow(call, op);
   if constexpr (!Op::kWrites)
     if (row_bytes >= kStreamedBytes && op.steps[kX] == 1 && (!op.mask || op.steps[kMask] == 1))

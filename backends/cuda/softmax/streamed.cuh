@@ -6,33 +6,25 @@
 
 namespace tsv::softmax {
 
-constexpr int kStreamedVectors = 4;
-
-struct StreamLayout {
-  int ahead;
-};
+constexpr int kStreamedThreads = 128;
 
 // PackReader reaches past what it is asked for, so the ends of a part are read element by element.
 template <typename Op, typename In, typename Real>
-__device__ auto sum_stream(RowTiles<In> part, Crew crew, Scaling<Real> scaling, int ahead) {
+__device__ auto sum_stream(RowTiles<In> part, Crew crew, Scaling<Real> scaling) {
   constexpr int kN = kPerVector<In>;
   const int inner = max(part.length / kN - 3, 0) * kN;
-  const int column = crew.lane < kN ? crew.lane : crew.lane + inner;
-  const bool inside = column < part.length;
-  const In end = inside ? part.x[column] : In{};
-  const uint8_t end_left_out = !inside ? 1 : part.mask ? part.mask[column] : 0;
-
   const RowTiles<In> middle = {part.x + kN, part.mask ? part.mask + kN : nullptr, inner};
-  auto sums =
-      sum_vectors<Op, kStreamedVectors / kVectorsPerBatch<In>>(middle, crew, scaling, ahead);
-  sums.absorb(Batch<Real, 1>{{widen(end)}, end_left_out != 0}, scaling);
+  auto sums = sum_vectors<Op, true>(middle, crew, scaling);
+  const int column = crew.lane < kN ? crew.lane : crew.lane + inner;
+  if (column < part.length)
+    sums.absorb(Batch<Real, 1>{{widen(part.x[column])}, part.mask && part.mask[column]}, scaling);
   return sums;
 }
 
 // A block owns one part of a row, and a thread every blockDim.x-th vector of it.
 template <typename Op>
-__global__ void __launch_bounds__(kMaxThreads, 2)
-    streamed_rows(const __grid_constant__ Op op, const Cut<Op> parts, const StreamLayout layout) {
+__global__ void __launch_bounds__(kStreamedThreads, resident_blocks<Op>(kStreamedThreads))
+    streamed_rows(const __grid_constant__ Op op, const Cut<Op> parts) {
   const Share share = take_share(op, parts);
   const Crew crew = {static_cast<int>(threadIdx.x), static_cast<int>(blockDim.x)};
   const auto place = op.place(share.group, share.first, crew.lane == 0);
@@ -41,12 +33,10 @@ __global__ void __launch_bounds__(kMaxThreads, 2)
                                           op.ignores(place.at) ? 0 : share.length};
   auto row = op.open(place);
   settle(op, row, place, parts, share.part, {crew.lanes, 1}, shared_memory(),
-         [&](auto scaling) { return sum_stream<Op>(part, crew, scaling, layout.ahead); });
+         [&](auto scaling) { return sum_stream<Op>(part, crew, scaling); });
 }
 
-constexpr int kStreamedThreads = 128;
 constexpr int kStreamedBatches = 10;
-constexpr int kAhead = 0;
 
 template <typename Op>
 tsv_status launch_streamed(const Call &call, const Op &op) {
@@ -57,8 +47,7 @@ tsv_status launch_streamed(const Call &call, const Op &op) {
   const Pass pass = count <= cluster_limit(call.device) ? Pass::kSingle : Pass::kSums;
   const auto parts = cut_into<Op>(op.width, count, kGrain, pass);
   return launch_parts(call, streamed_rows<Op>,
-                      {op.rows.count, threads, Team{threads, 1}.board_bytes(parts)}, op, parts,
-                      StreamLayout{kAhead});
+                      {op.rows.count, threads, Team{threads, 1}.board_bytes(parts)}, op, parts);
 }
 
 } // namespace tsv::softmax

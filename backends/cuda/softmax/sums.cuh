@@ -48,10 +48,8 @@ struct Larger {
 // They all get the same result.
 template <typename Real, typename Combine>
 __device__ Real across_lanes(Real value, int low, int high, Combine combine) {
-  if (low >= high) return value;
-#pragma unroll
-  for (int bit = 1; bit < kWarp; bit *= 2)
-    if (bit & (high - low)) value = combine(value, __shfl_xor_sync(kAllLanes, value, bit));
+  for (int bit = low; bit < high; bit *= 2)
+    value = combine(value, __shfl_xor_sync(kAllLanes, value, bit));
   return value;
 }
 
@@ -63,6 +61,9 @@ struct Batch {
   static constexpr unsigned kAll = (1u << N) - 1;
   Real of[N];
   unsigned left_out = 0; // a bit for each value that is masked, or lies beyond the row
+
+  // Leaves out all but the first `count`, which is not negative.
+  __device__ void keep_first(int count) { left_out |= kAll & kAll << min(count, N); }
 
   __device__ void replace_left_out(Real filler) {
     if (left_out == 0) return;
@@ -91,6 +92,14 @@ struct Batch {
     return chains.tree(Add{});
   }
 };
+
+// Calls f(std::integral_constant<int, N>) with a batch size that wastes little on `count` values.
+template <typename F>
+__device__ auto with_batch_for(int64_t count, F f) {
+  if (count <= 2) return f(std::integral_constant<int, 2>{});
+  if (count <= 4) return f(std::integral_constant<int, 4>{});
+  return f(std::integral_constant<int, kSwappableBatch>{});
+}
 
 // How a row's distances from its maximum become exponents.
 template <typename Real>

@@ -22,18 +22,19 @@ struct TargetLogProbGrad : TargetOperation<T> {
   struct Row {
     Real max, factor, constant, slope, spike;
     int target; // counted from the start of the block's part; negative if it is not near
+    bool ignored;
   };
 
   __device__ Row open(const Place &place) const {
     const Real *stats = this->stats + place.at[kStats];
     const Real sum = stats[this->stats_step], temperature = this->temperature(place.at);
-    Row row = {stats[0], this->scaling(place.at).factor, 0, 0, 0, -1};
+    Row row = {stats[0], this->scaling(place.at).factor, 0, 0, 0, -1, this->ignores(place.at)};
     Real g = 0, h = 0, mean = 0;
     if (this->entropy) {
       h = this->entropy[place.at[kEntropy]];
       mean = stats[2 * this->stats_step] / sum;
     }
-    if (this->log_prob && !this->ignores(place.at)) {
+    if (this->log_prob && !row.ignored) {
       g = this->log_prob[place.at[kLogProb]];
       const int64_t column = this->target_column(place);
       if (column == this->kNoColumn ? !this->sharded : this->mask_at(place.at, column)) g = 0;
@@ -50,7 +51,7 @@ struct TargetLogProbGrad : TargetOperation<T> {
   __device__ Real result(const Row &row, Real x, Real, int column) const {
     const Real t = (x - row.max) * row.factor;
     const Real spread = power_of_two(t) * fma(row.slope, finite_exponent(t), row.constant);
-    return column == row.target ? spread + row.spike : spread;
+    return row.ignored ? 0 : column == row.target ? spread + row.spike : spread;
   }
 };
 

@@ -13,6 +13,7 @@
 namespace tsv::softmax {
 
 constexpr int kVectorBytes = 16;
+constexpr int kLineBytes = 128;
 
 template <typename T>
 constexpr int kPerVector = kVectorBytes / sizeof(T);
@@ -31,6 +32,13 @@ __device__ inline char *shared_memory() {
 // The shared memory for `count` elements, with room for their shift and for PackReader's excess.
 constexpr int tile_bytes(int64_t count, size_t element_bytes) {
   return static_cast<int>(ceil_div(count * element_bytes, kVectorBytes) + 2) * kVectorBytes;
+}
+
+__device__ inline int bits_of(int power_of_two) { return __ffs(power_of_two) - 1; }
+
+// Whether i lies in [0, count).
+__device__ inline bool is_below(int i, int count) {
+  return static_cast<unsigned>(i) < static_cast<unsigned>(count);
 }
 
 __device__ inline unsigned low_bits(const void *address) {
@@ -58,11 +66,50 @@ struct Run {
     first_slot = low_bits(start + head) / kPackBytes;
   }
 
-  // Lanes are rotated, so that a warp's packs fill whole cache lines.
-  __device__ int first_pack(Crew crew) const { return (crew.lane - first_slot) & (crew.lanes - 1); }
+  // The crew starts at a cache line, so the first pack of some lanes is negative: they skip it.
+  __device__ int first_pack(Crew crew) const {
+    constexpr int kPerLine = kLineBytes / kPackBytes;
+    return crew.lane - (packs > 0 ? first_slot & (min(crew.lanes, kPerLine) - 1) : 0);
+  }
+  __device__ bool has_pack(int pack) const { return is_below(pack, packs); }
   __device__ int pack_column(int pack) const { return head + pack * N; }
   __device__ int loose_column(int i) const { return i < head ? i : i + packs * N; }
 };
+
+__device__ inline void prefetch(const void *address) {
+  asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
+}
+
+// The two loads below bring their whole line into L2. Where neighbouring blocks share lines, device
+// memory then serves each once, and not in halves.
+template <typename T>
+__device__ void start_copy(T *to, const T *from) {
+#if __CUDA_ARCH__ >= 800
+  const auto slot = static_cast<unsigned>(__cvta_generic_to_shared(to));
+  if constexpr (sizeof(T) == kVectorBytes)
+    asm volatile("cp.async.cg.shared.global.L2::128B [%0], [%1], 16;" ::"r"(slot), "l"(from));
+  else
+    asm volatile("cp.async.ca.shared.global.L2::128B [%0], [%1], %2;" ::"r"(slot), "l"(from),
+                 "n"(sizeof(T)));
+#else
+  *to = *from;
+#endif
+}
+
+template <typename T>
+__device__ T load_with_line(const T *from) {
+  if constexpr (sizeof(T) != kVectorBytes) {
+    return *from;
+  } else {
+    uint4 bits;
+    asm("ld.global.L2::128B.v4.u32 {%0, %1, %2, %3}, [%4];"
+        : "=r"(bits.x), "=r"(bits.y), "=r"(bits.z), "=r"(bits.w)
+        : "l"(from));
+    T value;
+    memcpy(&value, &bits, sizeof value);
+    return value;
+  }
+}
 
 // Starts *to(i) = *from(i) for the crew's share of [0, count); await_tiles ends it. Elements too
 // small for an asynchronous copy go through registers, several at a time.
@@ -74,15 +121,15 @@ __device__ void fetch(int count, Crew crew, To to, From from) {
     T held[InFlight];
 #pragma unroll
     for (int k = 0, i = first; k < InFlight; ++k, i += crew.lanes) {
-      if (i >= count) continue;
+      if (!is_below(i, count)) continue;
       if constexpr (sizeof(T) >= 4)
-        __pipeline_memcpy_async(to(i), from(i), sizeof(T));
+        start_copy(to(i), from(i));
       else
         held[k] = *from(i);
     }
 #pragma unroll
     for (int k = 0, i = first; k < InFlight; ++k, i += crew.lanes)
-      if (sizeof(T) < 4 && i < count) *to(i) = held[k];
+      if (sizeof(T) < 4 && is_below(i, count)) *to(i) = held[k];
   }
 }
 
@@ -126,7 +173,8 @@ struct Packed {
 
   __device__ auto widened(int i) const {
     if constexpr (std::is_same_v<T, __nv_bfloat16>) {
-      return __uint_as_float(i % 2 ? words.of[i / 2] & 0xffff0000u : words.of[i / 2] << 16);
+      return __uint_as_float(i % 2 ? words.of[i / 2] & 0xffff0000u
+                                   : uint32_t{words.of[i / 2]} << 16);
     } else {
       T elements[N];
       memcpy(elements, &words, sizeof elements);
@@ -137,7 +185,10 @@ struct Packed {
   template <typename Real>
   static __device__ Packed narrowed(const Real (&values)[N]) {
     Packed packed;
-    if constexpr (sizeof(T) == 2) {
+    if constexpr (sizeof(T) == 2 && N == 1) {
+      const T element = Arithmetic<T>::narrow(values[0]);
+      memcpy(&packed, &element, sizeof packed);
+    } else if constexpr (sizeof(T) == 2) {
 #pragma unroll
       for (int i = 0; i < kWords; ++i) {
         const auto pair = narrow_pair(Tag<T>{}, values[2 * i], values[2 * i + 1]);

@@ -23,6 +23,8 @@ struct RowTiles {
 template <typename In>
 constexpr int kVectorsPerBatch = sizeof(In) == 4 ? 4 : 2;
 
+constexpr int kStreamedVectors = 4;
+
 // A bit for each element at or after `end`, in K packs of N that begin `spacing` apart.
 template <int K, int N>
 __device__ unsigned beyond(int end, int spacing) {
@@ -33,11 +35,12 @@ __device__ unsigned beyond(int end, int spacing) {
   return bits;
 }
 
-// The thread's sums, over every lanes-th vector of the part. It loads `Batches` batches at once.
-template <typename Op, int Batches, typename In, typename Real>
-__device__ auto sum_vectors(RowTiles<In> tiles, Crew crew, Scaling<Real> scaling, int ahead = 0) {
+// The thread's sums, over every lanes-th vector of the part. If it `Streams`, the
+// tiles lie in device memory.
+template <typename Op, bool Streams, typename In, typename Real>
+__device__ auto sum_vectors(RowTiles<In> tiles, Crew crew, Scaling<Real> scaling) {
   constexpr int kN = kPerVector<In>, kPerBatch = kVectorsPerBatch<In>;
-  constexpr int kVectors = Batches * kPerBatch;
+  constexpr int kVectors = Streams ? kStreamedVectors : kPerBatch;
   const PackReader<In, kN> x_reader(tiles.x);
   const PackReader<uint8_t, kN> mask_reader(tiles.mask);
   const int whole = static_cast<unsigned>(tiles.length) / kN;
@@ -52,10 +55,9 @@ __device__ auto sum_vectors(RowTiles<In> tiles, Crew crew, Scaling<Real> scaling
       packs[k] = min(first + k * crew.lanes, whole);
       xs[k] = x_reader.start(packs[k]);
     }
-    if (ahead) {
-      const int next =
-          (first - crew.lane + ahead * kVectors * crew.lanes + crew.lane * kVectors) * kN;
-      if (next < tiles.length) asm volatile("prefetch.global.L2 [%0];" ::"l"(tiles.x + next));
+    if constexpr (Streams) { // the crew's next turn, in equal shares
+      const int next = (first - crew.lane + kVectors * (crew.lanes + crew.lane)) * kN;
+      if (next < tiles.length) prefetch(tiles.x + next);
     }
     unsigned left_out = 0;
     if (packs[kVectors - 1] == whole)
@@ -94,7 +96,6 @@ struct RowWriter {
   const Op &op;
   const typename Op::Row &row;
   RowTiles<In> tiles;
-  bool ignored;
   const In *y;
   Out *out;
 
@@ -105,12 +106,12 @@ struct RowWriter {
       int packs[kInFlight];
 #pragma unroll
       for (int k = 0; k < kInFlight; ++k)
-        packs[k] = first + k * crew.lanes < run.packs ? first + k * crew.lanes : first;
+        packs[k] = run.has_pack(first + k * crew.lanes) ? first + k * crew.lanes : 0;
       Packed<In, kN> ys[kInFlight] = {};
       if constexpr (Op::kReadsY) load_y(run.head, packs, ys);
 #pragma unroll
       for (int k = 0; k < kInFlight; ++k)
-        if (k == 0 || packs[k] != first) write_pack(run.head, packs[k], ys[k]);
+        if (run.has_pack(first + k * crew.lanes)) write_pack(run.head, packs[k], ys[k]);
     }
 #pragma unroll 1
     for (int i = crew.lane; i < run.loose; i += crew.lanes)
@@ -149,7 +150,6 @@ private:
       const auto bytes = PackReader<uint8_t, kN>(tiles.mask + head).read(pack);
       results.left_out = mask_bits<1>(&bytes);
     }
-    if (ignored) results.left_out = results.kAll;
     results.replace_left_out(Op::kLeftOut);
     *reinterpret_cast<Packed<Out, kN> *>(out + column) = Packed<Out, kN>::narrowed(results.of);
   }
@@ -157,7 +157,7 @@ private:
   __device__ void write_element(int column) const {
     const Real y_value = Op::kReadsY ? widen(y[column * op.steps[kY]]) : 0;
     const Real result = op.result(row, widen(tiles.x[column]), y_value, column);
-    const bool left_out = ignored || (tiles.mask && tiles.mask[column]);
+    const bool left_out = tiles.mask && tiles.mask[column];
     out[column * op.steps[kOut]] = Arithmetic<Out>::narrow(left_out ? Op::kLeftOut : result);
   }
 };
@@ -165,7 +165,7 @@ private:
 // A block owns one part of a row, or several whole rows with at most a warp for each. A thread owns
 // every lanes-th vector of its row's part.
 template <typename Op>
-__global__ void __launch_bounds__(kMaxThreads, 2)
+__global__ void __launch_bounds__(kMaxThreads, resident_blocks<Op>(kMaxThreads))
     wide_rows(const __grid_constant__ Op op, const Cut<Op> parts, const WideLayout layout) {
   const Share share = take_share(op, parts);
   const int lanes = 1 << layout.lane_bits, block_rows = blockDim.x >> layout.lane_bits;
@@ -173,11 +173,10 @@ __global__ void __launch_bounds__(kMaxThreads, 2)
   const Crew crew = {static_cast<int>(threadIdx.x) & (lanes - 1), lanes};
   const int64_t number = share.group * block_rows + block_row;
   const auto place = op.place(number, share.first, crew.lane == 0);
-  const bool ignored = op.ignores(place.at);
   const int length = number == place.number ? share.length : 0;
 
   char *room = shared_memory() + block_row * layout.row_bytes;
-  RowTiles<typename Op::In> tiles = {nullptr, nullptr, ignored ? 0 : length};
+  RowTiles<typename Op::In> tiles = {nullptr, nullptr, op.ignores(place.at) ? 0 : length};
   tiles.x = fetch_run(room, op.x + op.start(place, kX), op.steps[kX], tiles.length, crew);
   if (op.mask)
     tiles.mask = fetch_run(room + layout.mask_offset, op.mask + op.start(place, kMask),
@@ -186,26 +185,32 @@ __global__ void __launch_bounds__(kMaxThreads, 2)
   await_tiles(lanes);
 
   char *board = shared_memory() + block_rows * layout.row_bytes;
-  const auto own_sums = [&](auto scaling) { return sum_vectors<Op, 1>(tiles, crew, scaling); };
+  const auto own_sums = [&](auto scaling) { return sum_vectors<Op, false>(tiles, crew, scaling); };
   if (!settle(op, row, place, parts, share.part, {lanes, 1}, board, own_sums)) return;
   if constexpr (Op::kWrites) {
     tiles.length = length;
-    RowWriter<Op>{
-        op, row, tiles, ignored, op.y + op.start(place, kY), op.out + op.start(place, kOut)}
-        .write(crew);
+    RowWriter<Op>{op, row, tiles, op.y + op.start(place, kY), op.out + op.start(place, kOut)}.write(
+        crew);
   }
 }
 
 constexpr int kGrain = 128; // of a part: a whole number of cache lines in every operand
 constexpr int kMapTileBytes = 16 << 10;
 constexpr int kLargestSummedTile = 64 << 10;
-constexpr int kVectorsPerThread = 20;
+constexpr int kFewVectors = 10;
+constexpr int kManyVectors = 20;
 constexpr int kSmallestBlock = 64;
 constexpr int kFewestLanes = 4;
 
+// The shared memory that one column takes.
+template <typename Op>
+int staged_bytes(const Op &op) {
+  return sizeof(typename Op::In) + (op.mask ? 1 : 0);
+}
+
 template <typename Op>
 Cut<Op> cut_wide_row(const Device &device, const Op &op) {
-  const int64_t bytes = op.width * (sizeof(typename Op::In) + (op.mask ? 1 : 0));
+  const int64_t bytes = op.width * staged_bytes(op);
   const int64_t usual = ceil_div(bytes, kHasSums<Op> ? kUsualTileBytes : kMapTileBytes);
   const int64_t limit = cluster_limit(device);
   // Without results to write, two passes do not read anything twice.
@@ -220,7 +225,9 @@ tsv_status launch_wide(const Call &call, const Op &op) {
   using In = typename Op::In;
   const Cut<Op> parts = cut_wide_row(call.device, op);
   const int64_t length = std::min<int64_t>(parts.length, op.width);
-  const int64_t wanted_lanes = ceil_div(length, kPerVector<In> * kVectorsPerThread);
+  // The more it costs to merge their sums, the fewer threads pay.
+  const int vectors_each = parts.clustered() || !Op::kWrites ? kManyVectors : kFewVectors;
+  const int64_t wanted_lanes = ceil_div(length * staged_bytes(op), kVectorBytes * vectors_each);
   const int lanes = std::clamp<int>(power_of_two_at_least(wanted_lanes), kFewestLanes, kMaxThreads);
   const int threads = lanes > kWarp || parts.clustered() ? lanes : kSmallestBlock;
   const int block_rows = threads / lanes;
