@@ -102,7 +102,7 @@ static ref_range gradient(const scored_row *row, const upstream *from, int64_t j
   double z = (row->logits.x[j] - from->max) / row->temperature;
   double value = j == row->column ? from->log_prob_grad : 0;
   double error = 4 * epsilon * fabs(value);
-  if (z > -750) {
+  if (z > -750 || isnan(z)) {
     double p = exp(z) / from->sum, surprise = 1 + from->log_sum - z;
     value -= p * (from->log_prob_grad + from->entropy_grad * (z - from->mean));
     double weight = fabs(from->log_prob_grad) + fabs(from->entropy_grad) * (surprise - from->mean);
