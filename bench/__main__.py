@@ -7,6 +7,7 @@ import shlex
 import sys
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from importlib import import_module
 from pathlib import Path
 from typing import NamedTuple
@@ -85,6 +86,7 @@ def main(arguments: Sequence[str]) -> int:
     present, skipped = peers.load(peers.PEERS if "all" in options.peers else options.peers, machine)
     contestants = [Tensieve(machine), *present.values()]
     copier = replace(machine, budget=options.budget or THOROUGH[device])
+    time_copies = partial(copier.copy_bandwidths, 1 << 20 if options.cap else COPY_BYTES[device])
     report = Report(
         command=shlex.join(["python", "-m", "bench", *arguments]),
         device=device,
@@ -93,11 +95,11 @@ def main(arguments: Sequence[str]) -> int:
         versions={each.package: each.version() for each in contestants}
         | {"python": platform.python_version()},
         skipped=skipped,
-        copy_bandwidths=copier.copy_bandwidths(1 << 20 if options.cap else COPY_BYTES[device]),
+        copy_bandwidths=time_copies(),
     )
     progress(f"{report.hardware}: a copy moves {report.bandwidth / 1e9:,.1f} GB/s")
     module = import_module(f".modes.{options.mode}", __package__)
-    module.main(Run(machine, present, options.rows, options.cap, report))
+    module.main(Run(machine, present, options.rows, options.cap, report, time_copies))
     if not report.sections and not report.failed:
         raise SystemExit(f"no row matches {' or '.join(options.rows)}")
     stem = options.out or options.build / "bench" / f"{options.mode}-{device}"

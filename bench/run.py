@@ -1,6 +1,6 @@
 """What a mode of the benchmark works with."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
 from .contestant import Contestant
@@ -17,6 +17,7 @@ class Run:
     patterns: Sequence[str]
     cap: int | None
     report: Report
+    time_copies: Callable[[], dict[str, float]]
 
     def chosen(self, workloads: Iterable[Workload]) -> list[Workload]:
         """As narrowed and capped on the command line."""
@@ -26,4 +27,7 @@ class Run:
     def measure(self, workloads: Iterable[Workload]) -> list[Row]:
         rows = measure_rows(self.chosen(workloads), self.machine, self.peers, self.report.bandwidth)
         self.report.rows += rows
+        # A copy that was disturbed at the start would flatter every share.
+        best = self.report.copy_bandwidths
+        best |= {name: max(rate, best[name]) for name, rate in self.time_copies().items()}
         return rows

@@ -4,10 +4,11 @@ from collections.abc import Callable
 from functools import partial
 from importlib.metadata import version
 
-import tensieve.torch
 import torch
 from torch import Tensor
 from torch.nn.functional import cross_entropy
+
+import tensieve.torch
 
 from .. import reference
 from ..inputs import Inputs
