@@ -42,6 +42,7 @@ typedef enum staging { KEEP, KEEP_AND_FIND_MAX, ONLY_ADD } staging;
 typedef struct source {
   tsv_dtype dtype;
   const char *x, *mask;
+  int64_t ahead;
   vreal neutral;
 } source;
 
@@ -58,6 +59,9 @@ ALWAYS_INLINE real stage_line(staging use, source from, int64_t length, vreal *s
   vreal chains[CHAINS] = {from.neutral, from.neutral, from.neutral, from.neutral};
   int64_t i = 0;
   for (; i + CHAINS * LANES <= length; i += CHAINS * LANES) {
+    const int64_t width = float_width(from.dtype);
+    for (int64_t k = 0; use != KEEP_AND_FIND_MAX && k < CHAINS * LANES * width; k += CACHE_LINE)
+      prefetch(from.x + i * width, from.ahead + k);
 #pragma GCC unroll 4
     for (int k = 0; k < CHAINS; k++)
       chains[k] = stage_vector(use, &from, i + k * LANES, LANES, staged, chains[k]);
@@ -73,12 +77,14 @@ ALWAYS_INLINE void stage_lines(tsv_dtype dtype, staging use, const tile *part, i
                                vreal *staged, real *found) {
   const patch x = part->of[input], mask = part->of[MASK];
   const extent size = part->size;
+  /* Exponentials will hide the wait for `x` better. */
+  const int64_t ahead = input == GRAD ? part->ahead[GRAD] : 0;
   const vreal neutral = splat(input == GRAD ? 0 : -INFINITY);
   for (int64_t line = 0; line < size.rows; line++, staged += vectors_for(size.columns)) {
     const char *at = x.at + line * x.row_step, *mask_at = line_of(&mask, line);
     const real folded =
-        mask_at ? stage_line(use, (source){dtype, at, mask_at, neutral}, size.columns, staged)
-                : stage_line(use, (source){dtype, at, NULL, neutral}, size.columns, staged);
+        mask_at ? stage_line(use, (source){dtype, at, mask_at, ahead, neutral}, size.columns, staged)
+                : stage_line(use, (source){dtype, at, NULL, ahead, neutral}, size.columns, staged);
     if (use != KEEP) found[line] = folded;
   }
 }
