@@ -4,7 +4,8 @@ enum {
   FEWEST_COLUMNS = 4,
   /* Up to this length, COLUMNS takes rows in one block. */
   SHORT_COLUMN = 32,
-  COLUMN_BLOCK = TILE_BYTES / GROUP_BYTES,
+  /* Longer ones go in smaller tiles, whose lines fit the L1 cache even a power of two apart. */
+  COLUMN_TILE_BYTES = 8 * GROUP_BYTES,
   SPANS_PER_THREAD = 4,
 };
 
@@ -16,37 +17,39 @@ static regime pick_regime(const job *work) {
   return ROWS;
 }
 
-/* How many pieces of `size` a buffer of `bytes` holds. Short numbers divide faster. */
-static int64_t pieces_in(int bytes, int64_t size) { return bytes / (int)size; }
+/* Spares a small call the divisions. */
+static int64_t pieces_of(int64_t count, int64_t size) {
+  return count <= size ? 1 : ceil_div(count, size);
+}
+
+static int64_t block_length_for(const job *work, int real_bytes) {
+  if (work->regime == ROWS) return elements_in(TILE_BYTES, real_bytes);
+  if (work->regime == NARROW || work->length <= SHORT_COLUMN) return work->length;
+  return COLUMN_TILE_BYTES / min64(round_up(work->last_rows * real_bytes, CACHE_LINE), GROUP_BYTES);
+}
+
+/* The bytes of one number a row, for as many rows as a tile holds. */
+static int group_bytes_for(regime layout, int length, int real_bytes) {
+  switch (layout) {
+  case NARROW: return NARROW_TILE_BYTES / MATH_BYTES / length * MATH_BYTES;
+  case ROWS: return TILE_BYTES / (int)round_up(length * real_bytes, MATH_BYTES) * real_bytes;
+  default: return TILE_BYTES / CACHE_LINE / length * CACHE_LINE;
+  }
+}
 
 static void size_tiles(job *work) {
-  const int64_t real_bytes = work->dtype == TSV_FLOAT64 ? 8 : 4;
-  const int64_t length = max64(work->length, 1);
-  int64_t rows;
-  switch (work->regime) {
-  case NARROW:
-    work->block_length = length;
-    rows = pieces_in(NARROW_TILE_BYTES / MATH_BYTES, length) * pieces_in(MATH_BYTES, real_bytes);
-    break;
-  case ROWS:
-    work->block_length = min64(length, pieces_in(TILE_BYTES, real_bytes));
-    rows =
-        pieces_in(TILE_BYTES / MATH_BYTES, ceil_div(work->block_length * real_bytes, MATH_BYTES));
-    break;
-  default:
-    work->block_length = length <= SHORT_COLUMN ? length : COLUMN_BLOCK;
-    rows =
-        pieces_in(TILE_BYTES / CACHE_LINE, work->block_length) * pieces_in(CACHE_LINE, real_bytes);
-  }
-  work->group_rows = min64(rows, pieces_in(GROUP_BYTES, real_bytes));
-  work->blocks = ceil_div(length, work->block_length);
-  work->last_groups = ceil_div(work->last_rows, work->group_rows);
+  const int real_bytes = work->dtype == TSV_FLOAT64 ? 8 : 4;
+  work->block_length = max64(1, min64(work->length, block_length_for(work, real_bytes)));
+  const int group_bytes = group_bytes_for(work->regime, (int)work->block_length, real_bytes);
+  work->group_rows = elements_in(min64(group_bytes, GROUP_BYTES), real_bytes);
+  work->blocks = pieces_of(work->length, work->block_length);
+  work->last_groups = pieces_of(work->last_rows, work->group_rows);
 }
 
 static void visit_groups(int64_t begin, int64_t end, void *arg) {
   const job *work = arg;
-  int64_t outer = begin / work->last_groups;
-  int64_t row = begin % work->last_groups * work->group_rows;
+  int64_t outer = begin ? begin / work->last_groups : 0;
+  int64_t row = (begin - outer * work->last_groups) * work->group_rows;
   cursor place;
   cursor_seek(&place, &work->outer, OPERANDS, outer);
   for (int64_t item = begin; item < end; item++) {
