@@ -16,7 +16,11 @@ typedef enum role { BOTH_KEEP, REST_KEEPS, BOTH_ADD, ROLES } role;
 
 enum {
   /* A shorter axis is worth less as a line than a longer one that must be gathered. */
-  SHORT_LINE = 16,
+  SHORT_LINE = 8,
+  /* Without a mask, a dense last axis this short is added up to make each term of a line. */
+  SHORTEST_RUN = 4,
+  LONGEST_RUN = 128,
+  RUN_LINE_TERMS = 8 << 10,
   WANTED_PIECES = 128,
   /* A piece is at least this many lines and terms, which keeps the partial sums small. */
   PIECE_LINES = 64,
@@ -44,6 +48,7 @@ typedef struct job {
   int64_t shape[TSV_MAX_PLAN_RANK], strides[OPERANDS][TSV_MAX_PLAN_RANK];
   int cut_axis; /* counts the lines that an axis of `cut_extent` is cut into */
   int64_t cut_extent, line_length;
+  int64_t run; /* the terms behind each place of a line */
 
   output sum, rest;
   /* Every `period` lines are cut into `period_pieces` pieces, all but the last of `piece_lines`. */
@@ -63,21 +68,28 @@ static int64_t length_at(const job *work, const cursor *place) {
   return min64(work->line_length, work->cut_extent - place->at[work->cut_axis] * work->line_length);
 }
 
-ALWAYS_INLINE void select_terms(char *out, line from, int width) {
-  const int lanes = VEC_BYTES / width;
-  const vbytes zero = {0};
-  int64_t i = 0;
-  for (; from.wanted && i + lanes <= from.length; i += lanes)
-    bytes_store(out + i * width,
-                bytes_select(from.mask + i, bytes_load(from.terms + i * width), zero, width));
-  for (; i + lanes <= from.length; i += lanes)
-    bytes_store(out + i * width,
-                bytes_select(from.mask + i, zero, bytes_load(from.terms + i * width), width));
-  const char *const choices[] = {(const char *)&zero, from.terms};
-  for (; i < from.length; i++) {
-    const bool kept = (from.mask[i] != 0) == from.wanted;
-    memmove(out + i * width, choices[kept] + kept * i * width, (size_t)width);
+ALWAYS_INLINE void select_singly(char *out, line from, int64_t begin, int64_t end, int width) {
+  for (int64_t i = begin; i < end; i++) {
+    uint64_t term = 0;
+    memcpy(&term, from.terms + i * width, (size_t)width);
+    term &= -(uint64_t)((from.mask[i] != 0) == from.wanted);
+    memcpy(out + i * width, &term, (size_t)width);
   }
+}
+
+/* Only whole cache lines are streamed. */
+ALWAYS_INLINE void select_terms(char *out, line from, bool stream, int width) {
+  const int64_t begin = stream ? min64(bytes_to_line(out) / width, from.length) : 0;
+  const int64_t end =
+      begin + ((from.length - begin) & -((stream ? CACHE_LINE : VEC_BYTES) / width));
+  select_singly(out, from, 0, begin, width);
+  for (int64_t i = begin; i < end; i += VEC_BYTES / width) {
+    prefetch_next(&from, i, VEC_BYTES / width, width);
+    const vu32 terms = bits_load(from.terms + i * width, VEC_BYTES);
+    const vbytes kept = (vbytes)keep_wanted(terms, from.mask + i, from.wanted, width);
+    stream ? bytes_stream(out + i * width, kept) : bytes_store(out + i * width, kept);
+  }
+  select_singly(out, from, end, from.length, width);
 }
 
 /* Writes the terms that count, and zeros for the others; without terms, only zeros. */
@@ -92,14 +104,15 @@ static void write_selection(const job *work, worker *self, const line *from, cha
   }
   const patch to = {out, 0, work->step[REST]};
   const extent size = {1, from->length};
-  char *dense = begin_write(&to, self->buffers[2], size, width, work->stream);
+  char *dense = begin_write(&to, self->buffers[2], size, width, false);
+  const bool stream = work->stream && dense == out;
   switch (width) {
-  case 1: select_terms(dense, *from, 1); break;
-  case 2: select_terms(dense, *from, 2); break;
-  case 4: select_terms(dense, *from, 4); break;
-  default: select_terms(dense, *from, 8);
+  case 1: select_terms(dense, *from, stream, 1); break;
+  case 2: select_terms(dense, *from, stream, 2); break;
+  case 4: select_terms(dense, *from, stream, 4); break;
+  default: select_terms(dense, *from, stream, 8);
   }
-  end_write(&to, dense, size, width, work->stream);
+  end_write(&to, dense, size, width, false);
 }
 
 static void take_line(const job *work, worker *self) {
@@ -122,13 +135,53 @@ static void take_line(const job *work, worker *self) {
   const patch terms = {work->start[TERMS] + offset[TERMS], 0, work->step[TERMS]};
   if (to_sum || to_rest) from.terms = read_dense(&self->terms_room, &terms, size, work->width);
 
-  if (to_sum) ISA(tally_add)(&self->sum, work->dtype, &from);
+  from.prefetch_shift = from.mask && to_rest;
+  if (to_sum) ISA(tally_add)(&self->sum, work->dtype, &from, 1);
+  if (from.prefetch_shift) from.terms_ahead += size.columns * work->width / 2;
   from.wanted = !from.wanted;
   if (!to_rest) from.terms = NULL;
   if (work->selects)
     write_selection(work, self, &from, work->start[REST] + offset[REST]);
   else if (to_rest)
-    ISA(tally_add)(&self->rest, work->dtype, &from);
+    ISA(tally_add)(&self->rest, work->dtype, &from, 1);
+}
+
+static void take_line_of_runs(const job *work, worker *self) {
+  const line runs = {.terms = work->start[TERMS] + self->place.offset[TERMS],
+                     .length = work->run,
+                     .terms_ahead = work->step[TERMS]};
+  const line sums = {.terms = self->buffers[0], .length = length_at(work, &self->place)};
+  ISA(sum_each_line)(work->dtype, &runs, sums.length, self->buffers[0]);
+  ISA(tally_add)(&self->sum, adding_type(work->dtype), &sums, 1);
+  cursor_next(&self->place, &work->lines, OPERANDS);
+}
+
+/* Takes up to `limit` lines along the innermost axis in one call, and returns how many. */
+static int64_t take_plain_lines(const job *work, worker *self, int64_t limit) {
+  const int inner = work->lines.rank - 1;
+  const int64_t count = min64(limit, work->shape[inner] - self->place.at[inner]);
+  const line first = {.terms = work->start[TERMS] + self->place.offset[TERMS],
+                      .length = length_at(work, &self->place),
+                      .terms_ahead = work->strides[TERMS][inner]};
+  ISA(tally_add)(&self->sum, work->dtype, &first, count);
+  /* No other operand moves along an axis that is being added. */
+  self->place.at[inner] += count - 1;
+  self->place.offset[TERMS] += (count - 1) * first.terms_ahead;
+  cursor_next(&self->place, &work->lines, OPERANDS);
+  return count;
+}
+
+static void take_lines(const job *work, worker *self, int64_t count) {
+  const bool plain = !work->start[MASK] && !work->start[REST] && work->step[TERMS] == work->width &&
+                     work->cut_axis != work->lines.rank - 1;
+  for (int64_t taken = 1; count > 0; count -= taken) {
+    if (work->run > 1)
+      take_line_of_runs(work, self);
+    else if (plain)
+      taken = take_plain_lines(work, self, count);
+    else
+      take_line(work, self);
+  }
 }
 
 /* ---- Pieces ---------------------------------------------------------------------------------- */
@@ -164,12 +217,11 @@ static destination begin_tally(const job *work, const output *out, const cursor 
 static void take_piece(const job *work, worker *self, int64_t piece, int64_t lines) {
   const destination sum = begin_tally(work, &work->sum, &self->place, piece, &self->sum);
   const bool adds_rest = work->start[REST] && !work->selects;
-  const int64_t run = adds_rest ? min64(work->rest.lines, lines) : lines;
-  for (int64_t done = 0; done < lines; done += run) {
+  const int64_t each = adds_rest ? min64(work->rest.lines, lines) : lines;
+  for (int64_t done = 0; done < lines; done += each) {
     destination rest;
     if (adds_rest) rest = begin_tally(work, &work->rest, &self->place, piece, &self->rest);
-    for (int64_t i = 0; i < run; i++)
-      take_line(work, self);
+    take_lines(work, self, each);
     if (adds_rest) finish(&self->rest, &rest);
   }
   finish(&self->sum, &sum);
@@ -208,7 +260,7 @@ static void merge_totals(int64_t begin, int64_t end, void *arg) {
     for (int64_t part = total * out->parts; part < (total + 1) * out->parts; part++) {
       const line partial = {.terms = out->partials + part * out->pitch,
                             .length = out->folded ? 1 : to.length};
-      ISA(tally_add)(&sums, sums.dtype, &partial);
+      ISA(tally_add)(&sums, sums.dtype, &partial, 1);
     }
     finish(&sums, &to);
   }
@@ -227,19 +279,30 @@ static role role_of(const tsv_masked_sum_plan *plan, int axis) {
   return !plan->rest.strides || stride(&plan->rest, axis) ? REST_KEEPS : BOTH_ADD;
 }
 
-static int pick_line_axis(const tsv_masked_sum_plan *plan) {
-  for (int axis = plan->rank - 1; axis >= 0; axis--)
-    if (plan->shape[axis] >= SHORT_LINE) return axis;
-  return plan->rank - 1;
+static int64_t pick_run(const tsv_masked_sum_plan *plan) {
+  const int last = plan->rank - 1;
+  const bool short_and_dense = plan->shape[last] >= SHORTEST_RUN &&
+                               plan->shape[last] <= LONGEST_RUN && stride(&plan->terms, last) == 1;
+  const bool plain = !address(&plan->mask) && !address(&plan->rest);
+  return last > 0 && short_and_dense && plain && !stride(&plan->sum, last) ? plan->shape[last] : 1;
+}
+
+static int pick_line_axis(const int64_t *shape, int rank) {
+  for (int axis = rank - 1; axis >= 0; axis--)
+    if (shape[axis] >= SHORT_LINE) return axis;
+  return rank - 1;
 }
 
 static void number_lines(job *work, const tsv_masked_sum_plan *plan) {
   const tsv_operand *const operands[] = {&plan->terms, &plan->mask, &plan->sum, &plan->rest};
-  const int line_axis = pick_line_axis(plan);
+  work->run = pick_run(plan);
+  const int axes = plan->rank - (work->run > 1);
+  const int line_axis = pick_line_axis(plan->shape, axes);
   const int widths[] = {work->width, 1, work->width, work->width};
   work->cut_extent = plan->shape[line_axis];
   work->line_length =
       min64(work->cut_extent, elements_in(TALLY_BYTES, term_width(adding_type(work->dtype))));
+  if (work->run > 1) work->line_length = min64(work->line_length, RUN_LINE_TERMS / work->run);
   const int64_t *strides[OPERANDS];
   for (int k = 0; k < OPERANDS; k++) {
     work->start[k] = address(operands[k]);
@@ -250,7 +313,7 @@ static void number_lines(job *work, const tsv_masked_sum_plan *plan) {
   int64_t lines_of[ROLES] = {1, 1, 1};
   int rank = 0;
   for (role r = BOTH_KEEP; r < ROLES; r++) {
-    for (int axis = 0; axis < plan->rank; axis++) {
+    for (int axis = 0; axis < axes; axis++) {
       if (role_of(plan, axis) != r) continue;
       const int64_t unit = axis == line_axis ? work->line_length : 1;
       if (axis == line_axis) work->cut_axis = rank;
@@ -310,8 +373,8 @@ tsv_status ISA(masked_sum)(const tsv_call *call, const void *untyped) {
   const int64_t pieces = work.lines.count / work.period * work.period_pieces;
   TSV_TRY(reserve_parts(call, &work, &work.sum, pieces));
   TSV_TRY(reserve_parts(call, &work, &work.rest, pieces));
-  tsv_cpu_parallel(call, pieces, work.piece_lines * work.line_length * work.width, take_pieces,
-                   &work);
+  tsv_cpu_parallel(call, pieces, work.piece_lines * work.line_length * work.run * work.width,
+                   take_pieces, &work);
   merge_parts(call, &work, &work.sum);
   merge_parts(call, &work, &work.rest);
   return TSV_OK;

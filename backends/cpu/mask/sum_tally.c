@@ -5,6 +5,18 @@
 /* A term is rounded at most this often in `recent`, and as often again within a folded line. */
 enum { RECENT_LINES = 64, CHAINS = 4 };
 
+/* Calls an ALWAYS_INLINE function with the type as a last, constant argument. */
+#define WITH_TERM_TYPE(dtype, function, ...)                                                       \
+  ((dtype) == TSV_FLOAT32    ? function(__VA_ARGS__, TSV_FLOAT32)                                  \
+   : (dtype) == TSV_BFLOAT16 ? function(__VA_ARGS__, TSV_BFLOAT16)                                 \
+   : (dtype) == TSV_FLOAT16  ? function(__VA_ARGS__, TSV_FLOAT16)                                  \
+   : (dtype) == TSV_FLOAT64  ? function(__VA_ARGS__, TSV_FLOAT64)                                  \
+   : (dtype) == TSV_UINT64   ? function(__VA_ARGS__, TSV_UINT64)                                   \
+   : (dtype) == TSV_UINT32   ? function(__VA_ARGS__, TSV_UINT32)                                   \
+   : (dtype) == TSV_UINT16   ? function(__VA_ARGS__, TSV_UINT16)                                   \
+   : (dtype) == TSV_UINT8    ? function(__VA_ARGS__, TSV_UINT8)                                    \
+                             : function(__VA_ARGS__, TSV_BOOL))
+
 typedef uint8_t lanes_of_1 __attribute__((vector_size(MATH_BYTES)));
 typedef uint16_t lanes_of_2 __attribute__((vector_size(MATH_BYTES)));
 
@@ -35,17 +47,7 @@ ALWAYS_INLINE vu32 load_terms(tsv_dtype dtype, bool masked, const line *from, in
     padded = bits_load(mask, count);
     mask = (const char *)&padded;
   }
-  const vu32 none = {0}, flip = none - (uint32_t)from->wanted;
-  const int width = term_width(adding_type(dtype));
-  return terms & ((vu32)bytes_select(mask, (vbytes)none, (vbytes)~none, width) ^ flip);
-}
-
-ALWAYS_INLINE void prefetch_next(tsv_dtype dtype, bool masked, const line *from, int64_t i) {
-  const int64_t count = CHAINS * lanes_of(dtype);
-  for (int64_t k = 0; k < count * term_width(dtype); k += CACHE_LINE)
-    prefetch(from->terms + i * term_width(dtype), from->terms_ahead + k);
-  for (int64_t k = 0; masked && k < count; k += CACHE_LINE)
-    prefetch(from->mask + i, from->mask_ahead + k);
+  return keep_wanted(terms, mask, from->wanted, term_width(adding_type(dtype)));
 }
 
 ALWAYS_INLINE void add_line(tsv_dtype dtype, bool masked, bool folded, line from, vu32 *sums) {
@@ -53,31 +55,25 @@ ALWAYS_INLINE void add_line(tsv_dtype dtype, bool masked, bool folded, line from
   vu32 chains[CHAINS] = {{0}};
   int64_t i = 0;
   for (; i + CHAINS * lanes <= from.length; i += CHAINS * lanes) {
-    prefetch_next(dtype, masked, &from, i);
+    prefetch_next(&from, i, CHAINS * lanes, term_width(dtype));
+    if (masked) prefetch(from.mask + i, from.mask_ahead);
 #pragma GCC unroll 4
     for (int k = 0; k < CHAINS; k++) {
       vu32 *into = folded ? &chains[k] : sums++;
       *into = add(dtype, *into, load_terms(dtype, masked, &from, i + k * lanes, lanes));
     }
   }
-  for (; i < from.length; i += lanes) {
+  for (; i + lanes <= from.length; i += lanes) {
     vu32 *into = folded ? &chains[0] : sums++;
-    *into = add(dtype, *into, load_terms(dtype, masked, &from, i, min64(lanes, from.length - i)));
+    *into = add(dtype, *into, load_terms(dtype, masked, &from, i, lanes));
+  }
+  if (i < from.length) {
+    vu32 *into = folded ? &chains[1] : sums;
+    *into = add(dtype, *into, load_terms(dtype, masked, &from, i, from.length & (lanes - 1)));
   }
   if (!folded) return;
   const vu32 all = add(dtype, add(dtype, chains[0], chains[1]), add(dtype, chains[2], chains[3]));
   *sums = add(dtype, *sums, all);
-}
-
-ALWAYS_INLINE void add_line_as(tsv_dtype dtype, tally *sums, const line *terms) {
-  if (terms->mask && sums->folded)
-    add_line(dtype, true, true, *terms, sums->recent);
-  else if (terms->mask)
-    add_line(dtype, true, false, *terms, sums->recent);
-  else if (sums->folded)
-    add_line(dtype, false, true, *terms, sums->recent);
-  else
-    add_line(dtype, false, false, *terms, sums->recent);
 }
 
 ALWAYS_INLINE vu32 subtract(tsv_dtype dtype, vu32 a, vu32 b) {
@@ -120,22 +116,6 @@ void ISA(tally_start)(tally *sums, tsv_dtype dtype, bool folded, int64_t length)
     sums->recent[v] = (vu32){0};
 }
 
-void ISA(tally_add)(tally *sums, tsv_dtype dtype, const line *terms) {
-  if (sums->recent_lines == RECENT_LINES) carry(sums);
-  sums->recent_lines++;
-  switch (dtype) {
-  case TSV_BOOL: add_line_as(TSV_BOOL, sums, terms); break;
-  case TSV_UINT8: add_line_as(TSV_UINT8, sums, terms); break;
-  case TSV_UINT16: add_line_as(TSV_UINT16, sums, terms); break;
-  case TSV_UINT32: add_line_as(TSV_UINT32, sums, terms); break;
-  case TSV_UINT64: add_line_as(TSV_UINT64, sums, terms); break;
-  case TSV_FLOAT16: add_line_as(TSV_FLOAT16, sums, terms); break;
-  case TSV_BFLOAT16: add_line_as(TSV_BFLOAT16, sums, terms); break;
-  case TSV_FLOAT32: add_line_as(TSV_FLOAT32, sums, terms); break;
-  default: add_line_as(TSV_FLOAT64, sums, terms);
-  }
-}
-
 /* The sum of the lanes, in each of them. */
 ALWAYS_INLINE vu32 add_lanes(tsv_dtype dtype, vu32 lanes) {
   const int width = term_width(dtype);
@@ -143,6 +123,41 @@ ALWAYS_INLINE vu32 add_lanes(tsv_dtype dtype, vu32 lanes) {
   for (int bytes = MATH_BYTES / 2; bytes >= 1; bytes /= 2)
     if (bytes >= width) lanes = add(dtype, lanes, bits_swap(lanes, bytes));
   return lanes;
+}
+
+ALWAYS_INLINE void add_lines(tally *sums, line from, int64_t count, tsv_dtype dtype) {
+  for (int64_t i = 0; i < count; i++) {
+    if (sums->recent_lines == RECENT_LINES) carry(sums);
+    sums->recent_lines++;
+    if (i) from.terms += from.terms_ahead;
+    if (from.mask && sums->folded)
+      add_line(dtype, true, true, from, sums->recent);
+    else if (from.mask)
+      add_line(dtype, true, false, from, sums->recent);
+    else if (sums->folded)
+      add_line(dtype, false, true, from, sums->recent);
+    else
+      add_line(dtype, false, false, from, sums->recent);
+  }
+}
+
+void ISA(tally_add)(tally *sums, tsv_dtype dtype, const line *terms, int64_t count) {
+  WITH_TERM_TYPE(dtype, add_lines, sums, *terms, count);
+}
+
+ALWAYS_INLINE void sum_each_line(line from, int64_t count, char *sums, tsv_dtype dtype) {
+  const int width = term_width(adding_type(dtype));
+  for (int64_t i = 0; i < count; i++) {
+    if (i) from.terms += from.terms_ahead;
+    vu32 sum = {0};
+    add_line(dtype, false, true, from, &sum);
+    sum = add_lanes(adding_type(dtype), sum);
+    memcpy(sums + i * width, &sum, (size_t)width);
+  }
+}
+
+void ISA(sum_each_line)(tsv_dtype dtype, const line *terms, int64_t count, char *sums) {
+  WITH_TERM_TYPE(dtype, sum_each_line, *terms, count, sums);
 }
 
 void ISA(tally_finish)(tally *sums, tsv_dtype dtype, int64_t length, char *out, int64_t step) {

@@ -2,6 +2,7 @@
 #ifndef TSV_CPU_MASK_SUM_TALLY_H
 #define TSV_CPU_MASK_SUM_TALLY_H
 
+#include "copy/bytes.h"
 #include "vec/math.h"
 
 enum {
@@ -15,8 +16,17 @@ typedef struct line {
   const char *terms, *mask;
   int64_t length;
   bool wanted;
-  int64_t terms_ahead, mask_ahead; /* bytes to the next line, to prefetch */
+  int64_t terms_ahead, mask_ahead; /* bytes to the next line */
+  /* 1 if two passes go over the line. Each then prefetches half of the next, so that memory is
+   * never idle. */
+  int prefetch_shift;
 } line;
+
+/* The share of the next line that goes with `count` places from `i`. */
+ALWAYS_INLINE void prefetch_next(const line *from, int64_t i, int64_t count, int width) {
+  for (int64_t k = 0; k < count * width; k += CACHE_LINE)
+    prefetch(from->terms, from->terms_ahead + ((i * width + k) >> from->prefetch_shift));
+}
 
 /* One sum for each place of a line, or, if `folded`, one for all, which is spread over the lanes of
  * a vector until the end. Floats gather in `recent` for a few lines, and then move to a compensated
@@ -54,11 +64,21 @@ ALWAYS_INLINE int term_width(tsv_dtype dtype) {
   }
 }
 
+/* Zeroes the elements whose mask byte has not the truth `wanted`. */
+ALWAYS_INLINE vu32 keep_wanted(vu32 terms, const char *mask, bool wanted, int width) {
+  const vu32 none = {0}, flip = none - (uint32_t)wanted;
+  return terms & ((vu32)bytes_select(mask, (vbytes)none, (vbytes)~none, width) ^ flip);
+}
+
 /* Each `dtype` below is a term_type. */
 
 void ISA(tally_start)(tally *sums, tsv_dtype dtype, bool folded, int64_t length);
-void ISA(tally_add)(tally *sums, tsv_dtype dtype, const line *terms);
+/* Adds `count` lines, `terms_ahead` apart; only one if there is a mask. */
+void ISA(tally_add)(tally *sums, tsv_dtype dtype, const line *terms, int64_t count);
 /* Ends the tally, and writes its `length` sums, or its one, as `dtype`, `step` bytes apart. */
 void ISA(tally_finish)(tally *sums, tsv_dtype dtype, int64_t length, char *out, int64_t step);
+
+/* The sum of each of `count` short lines, `terms_ahead` apart, in the adding type. */
+void ISA(sum_each_line)(tsv_dtype dtype, const line *terms, int64_t count, char *sums);
 
 #endif
