@@ -93,22 +93,20 @@ typedef struct tile {
   int64_t ahead[OPERANDS]; /* bytes to the tile that is likely to come next */
 } tile;
 
-ALWAYS_INLINE tile tile_at(const group *rows, int64_t block) {
+ALWAYS_INLINE void cut_tile(tile *part, const group *rows, int64_t block) {
   const job *work = rows->job;
   const int64_t first = block * work->block_length;
   const int64_t length = min64(work->block_length, work->length - first);
   const bool columns = work->regime == COLUMNS, last = block == work->blocks - 1;
-  tile part;
-  part.size = columns ? (extent){length, rows->rows} : (extent){rows->rows, length};
+  part->size = columns ? (extent){length, rows->rows} : (extent){rows->rows, length};
   for (int k = 0; k < OPERANDS; k++) {
     const operand *o = &work->operands[k];
     char *at = o->start ? rows->start[k] + first * o->along_row : NULL;
-    part.of[k] = columns ? (patch){at, o->along_row, o->across_rows}
-                         : (patch){at, o->across_rows, o->along_row};
-    part.ahead[k] =
+    part->of[k] = columns ? (patch){at, o->along_row, o->across_rows}
+                          : (patch){at, o->across_rows, o->along_row};
+    part->ahead[k] =
         last ? rows->rows * o->across_rows - first * o->along_row : length * o->along_row;
   }
-  return part;
 }
 
 /* Whether vectors can work on an operand where it lies. */

@@ -127,7 +127,8 @@ static void put_zero_grads(const group *run, const row_operands *of, int64_t fir
   real zero = 0;
   const patch zeros = {.at = (char *)&zero};
   for (int64_t block = 0; block < work->blocks; block++) {
-    const tile part = tile_at(run, block);
+    tile part;
+    cut_tile(&part, run, block);
     ISA(copy_patch)(&part.of[OUT], &zeros, part.size, work->operands[OUT].width, work->stream);
   }
 }

@@ -185,13 +185,16 @@ __attribute__((noinline)) static void map_dense(formula kind, const job *work, c
 static void repeat_factors(const mapper *task, extent size, vreal out[][NARROW_VECTORS]) {
   const int words = REAL_BYTES / 4;
   const uint32_t reciprocal = 0xffff / (uint32_t)size.columns + 1;
-  for (int64_t j = 0; j < size.columns; j++) {
-    const vu32 row = (lane_numbers() / words + (uint32_t)j * LANES) * reciprocal >> 16;
-    const vu32 places = row * words + lane_numbers() % words;
-    for (int k = 0; k < factors_of(task->kind); k++) {
-      const vreal *factor = task->factors[k]->lanes;
-      for (int64_t v = 0; v < vectors_for(size.rows); v++)
-        out[k][v * size.columns + j] = (vreal)bits_permute((vu32)factor[v], places);
+  vu32 places[NARROW_LENGTH];
+  vu32 row = lane_numbers() / words * reciprocal; /* in units of 2^-16 */
+  for (int64_t j = 0; j < size.columns; j++, row += LANES * reciprocal)
+    places[j] = (row >> 16) * words + lane_numbers() % words;
+  for (int k = 0; k < factors_of(task->kind); k++) {
+    vreal *next = out[k];
+    for (int64_t v = 0; v < vectors_for(size.rows); v++) {
+      const vu32 factor = (vu32)task->factors[k]->lanes[v];
+      for (int64_t j = 0; j < size.columns; j++)
+        *next++ = (vreal)bits_permute(factor, places[j]);
     }
   }
 }
@@ -202,24 +205,29 @@ static void map_block(const mapper *task, int64_t block) {
   char dense_mask[TILE_BYTES / REAL_BYTES];
   vreal repeated[FACTORS][NARROW_VECTORS];
 
-  tile part = tile_at(task->rows, block);
-  make_fit(work, &part, X, dense_x);
-  make_fit(work, &part, GRAD, dense_grad);
-  make_fit(work, &part, MASK, dense_mask);
-  mapping m = {.part = part, .varying = work->regime != ROWS};
+  mapping m;
+  tile *part = &m.part;
+  cut_tile(part, task->rows, block);
+  make_fit(work, part, X, dense_x);
+  make_fit(work, part, GRAD, dense_grad);
+  make_fit(work, part, MASK, dense_mask);
+  const extent size = part->size;
+  const patch out = part->of[OUT];
   const int out_width = work->operands[OUT].width;
-  const bool direct = fits_vectors(work, &part, OUT);
+  const bool direct = fits_vectors(work, part, OUT);
   /* The output is never wider than the upstream gradient, so it can go over that. */
-  if (!direct) m.part.of[OUT] = dense_patch((char *)dense_grad, part.size, out_width);
+  if (!direct) part->of[OUT] = dense_patch((char *)dense_grad, size, out_width);
+
   for (int k = 0; k < factors_of(task->kind); k++)
     m.factors[k] = (const real *)(work->regime == NARROW ? repeated[k] : task->factors[k]->lanes);
   if (work->regime == NARROW) {
-    repeat_factors(task, part.size, repeated);
-    m.part.size = flattened(part.size);
+    repeat_factors(task, size, repeated);
+    part->size = flattened(size);
   }
-  m.stream = direct && work->stream && m.part.size.columns * out_width >= STREAMED_LINE_BYTES;
+  m.varying = work->regime != ROWS;
+  m.stream = direct && work->stream && part->size.columns * out_width >= STREAMED_LINE_BYTES;
   map_dense(task->kind, work, &m);
-  if (!direct) ISA(copy_patch)(&part.of[OUT], &m.part.of[OUT], part.size, out_width, false);
+  if (!direct) ISA(copy_patch)(&out, &part->of[OUT], size, out_width, false);
 }
 
 static void map_blocks(int64_t begin, int64_t end, void *arg) {

@@ -83,8 +83,9 @@ ALWAYS_INLINE void stage_lines(tsv_dtype dtype, staging use, const tile *part, i
   for (int64_t line = 0; line < size.rows; line++, staged += vectors_for(size.columns)) {
     const char *at = x.at + line * x.row_step, *mask_at = line_of(&mask, line);
     const real folded =
-        mask_at ? stage_line(use, (source){dtype, at, mask_at, ahead, neutral}, size.columns, staged)
-                : stage_line(use, (source){dtype, at, NULL, ahead, neutral}, size.columns, staged);
+        mask_at
+            ? stage_line(use, (source){dtype, at, mask_at, ahead, neutral}, size.columns, staged)
+            : stage_line(use, (source){dtype, at, NULL, ahead, neutral}, size.columns, staged);
     if (use != KEEP) found[line] = folded;
   }
 }
@@ -211,7 +212,8 @@ __attribute__((noinline)) static void reduce_block(const reducer *task, int64_t 
   vreal staged[TILE_BYTES / MATH_BYTES], dense[TILE_BYTES / MATH_BYTES];
   char dense_mask[TILE_BYTES / REAL_BYTES];
   const int input = task->kind == TOTAL ? GRAD : X;
-  tile part = tile_at(task->rows, block);
+  tile part;
+  cut_tile(&part, task->rows, block);
   make_fit(work, &part, input, dense);
   make_fit(work, &part, MASK, dense_mask);
   if (work->regime == NARROW) part.size = flattened(part.size);
