@@ -117,14 +117,11 @@ class CuPy(Kind):
         self.cupy = pytest.importorskip("cupy")
 
     def from_numpy(self, array):
+        if array.dtype.name.startswith("float8"):
+            pytest.skip("CuPy has no float8")
         flat = self.cupy.asarray(span_of(array)[0])
         strides = [abs(stride) for stride in array.strides]
-        try:
-            tensor = self.cupy.ndarray(array.shape, array.dtype, flat.data, strides)
-        except (TypeError, ValueError):
-            if array.dtype.isbuiltin == 1:
-                raise
-            pytest.skip(f"CuPy has no {array.dtype}")
+        tensor = self.cupy.ndarray(array.shape, array.dtype, flat.data, strides)
         return tensor[(*(slice(None, None, -1 if s < 0 else 1) for s in array.strides), ...)]
 
     def get(self, tensor):
