@@ -51,6 +51,12 @@ bool py_check(tsv_status status) {
   return status == TSV_OK;
 }
 
+void py_check_step(py_call *call, tsv_status status) {
+  if (status == TSV_OK) return;
+  const char *message = tsv_last_error(), *colon = strstr(message, ": ");
+  py_fail(call, exception_for(status), "%s", colon ? colon + 2 : message);
+}
+
 py_operand *py_new_operand(py_call *call) {
   py_operand *operand = &call->operands[call->operand_count++];
   operand->object = operand->owner = NULL;

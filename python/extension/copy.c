@@ -8,10 +8,12 @@ static void keep_alive(py_call *call, const py_operand *host) {
   py_keep(call, PyObject_CallFunctionObjArgs(hook, host->object, call->anchor->object, NULL));
 }
 
-OPERATION(copy, "source, *, out",
-          "Copy `source`, broadcast, into `out`, and return `out`.\n\n"
-          "This is the only operation that crosses devices. A copy to or from pinned memory is\n"
-          "queued on the current stream; one with other host memory waits.") {
+OPERATION(
+    copy, "source, *, out",
+    "Copy `source`, broadcast, into `out`, and return `out`.\n\n"
+    "This is the only operation that crosses devices. A copy to or from pinned memory is\n"
+    "queued on the current stream; one with other host memory waits. PyTorch's pinned\n"
+    "tensors are kept alive until a copy with its CUDA tensors is done; keep others yourself.") {
   enum { SOURCE, OUT };
   const DLTensor *out = py_output(call, 0, call->arguments[OUT]); /* first: it gives the stream */
   const py_operand *source = py_operand_from(call, SOURCE, call->arguments[SOURCE], false);

@@ -120,6 +120,8 @@ void py_fail(py_call *call, PyObject *type, const char *format, ...);
 void py_blame(py_call *call, int parameter);
 /* Raises the library's latest error, unless `status` is TSV_OK. Returns whether it is. */
 bool py_check(tsv_status status);
+/* The same for a step on the way, whose name gives way to the operation's. */
+void py_check_step(py_call *call, tsv_status status);
 
 py_operand *py_new_operand(py_call *call);
 /* Notes a tensor's size and, on an accelerator, its stream. */

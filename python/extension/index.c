@@ -144,7 +144,7 @@ OPERATION(index_plan, "index, size, *, negative='wrap', out=None",
   const int64_t size = py_integer(call, SIZE);
   const tsv_index_options options = index_options(call, NEGATIVE, NULL);
   py_shape bytes = {.rank = 1};
-  call->failed = call->failed || !py_check(tsv_index_plan_bytes(index.tensor, size, bytes.extents));
+  py_check_step(call, tsv_index_plan_bytes(index.tensor, size, bytes.extents));
   PyObject *reused = py_given(call, OUT) ? call->arguments[OUT] : NULL;
   const DLTensor *plan =
       reused ? reused_plan(call, reused, index.count, size) : py_result(call, 0, &bytes, TSV_UINT8);

@@ -32,11 +32,14 @@ OPERATION(masked_fill_grad, "out_grad, mask, x_shape=None, value_shape=None, *, 
 static int64_t count_selection(py_call *call, const DLTensor *x, const DLTensor *mask,
                                DLTensor *scan, int64_t *bytes) {
   int64_t count = 0;
-  call->failed = call->failed || !py_check(tsv_mask_scan_bytes(mask, bytes));
+  py_check_step(call, tsv_mask_scan_bytes(mask, bytes));
   *scan = tsv_host_tensor(py_temporary(call, *bytes), TSV_UINT8, 1, bytes);
   scan->device = mask->device;
   const tsv_selection_options options = {.struct_size = sizeof options, .scan = scan};
-  if (py_begin(call)) py_end(call, tsv_masked_count(&call->context, x, mask, &options, &count));
+  if (!py_begin(call)) return 0;
+  const tsv_status status = tsv_masked_count(&call->context, x, mask, &options, &count);
+  py_end(call, TSV_OK);
+  py_check_step(call, status);
   return count;
 }
 

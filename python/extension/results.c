@@ -56,8 +56,8 @@ PyObject *py_allocate(py_call *call, const py_operand *like, const py_shape *sha
     py_fail(call, PyExc_TypeError, "a new %R cannot be made, so out is needed",
             Py_TYPE(like->object));
   else if (extents)
-    tensor =
-        PyObject_CallFunctionObjArgs(like->framework->empty, like->object, extents, name, NULL);
+    tensor = PyObject_CallFunction(like->framework->empty, "OOOii", like->object, extents, name,
+                                   (int)like->view.device.device_type, like->view.device.device_id);
   Py_XDECREF(extents);
 
   if (tensor && py_export(tensor, operand)) return tensor;

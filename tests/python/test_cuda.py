@@ -104,12 +104,13 @@ def test_no_call_waits_on_a_side_stream(cuda, torch):
             for call in calls:
                 call()
     assert not stream.query()
-    assert not out.any()
+    assert not out.cpu().any()
     stream.synchronize()
     assert (out == 7).all()
 
 
-def test_cupy_s_current_stream(torch):
+@pytest.mark.filterwarnings("ignore:ExternalStream")
+def test_the_current_stream_of_cupy(torch):
     kind = CuPy()
     x, stream = torch.zeros(10, device="cuda"), torch.cuda.Stream()
     array = kind.cupy.from_dlpack(x)

@@ -43,9 +43,9 @@ def test_any_non_zero_byte_is_true(kind, dtype):
 
 def test_a_bad_mask(kind):
     for operation in (tensieve.masked_select, lambda x, mask: tensieve.masked_fill(x, mask, 0)):
-        with pytest.raises(TypeError, match=r"mask.*int32"):
+        with pytest.raises(TypeError, match=r"^masked_(select|fill): mask.*int32"):
             operation(kind.full(3, 1), kind.full(3, 1, "int32"))
-        with pytest.raises(ValueError, match="mask"):
+        with pytest.raises(ValueError, match=r"^masked_(select|fill): .*mask"):
             operation(kind.full(3, 1), kind.full(4, 1, "bool"))
 
 

@@ -15,6 +15,20 @@ def device(request):
     return Torch(request.param).device
 
 
+@pytest.fixture(params=["direct", "dispatched"])
+def allocator(request, monkeypatch):
+    if request.param == "dispatched":
+        monkeypatch.setattr("tensieve._frameworks.torch._direct", None)
+
+
+@pytest.mark.usefixtures("allocator")
+@pytest.mark.parametrize("shape", [(), (2, 1, 3), (2, 0, 3)])
+def test_results_have_the_usual_strides(device, shape):
+    result = tensieve.expand(torch.ones((), device=device), shape)
+    assert result.stride() == torch.empty(shape).stride()
+
+
+@pytest.mark.usefixtures("allocator")
 def test_results_are_ordinary_tensors(device):
     result = tensieve.contiguous(torch.ones(3, device=device))
     assert result._base is None
@@ -22,6 +36,7 @@ def test_results_are_ordinary_tensors(device):
     result.requires_grad_().sum().backward()
 
 
+@pytest.mark.usefixtures("allocator")
 def test_the_default_device_and_type_do_not_matter(device):
     x = torch.zeros(2, 3, device=device, dtype=torch.float16)
     with torch.device("meta"):
@@ -72,8 +87,9 @@ def test_function_transforms_are_refused(transform):
         transform(lambda x: tensieve.contiguous(x[1:]).sum())(torch.ones(3, 2))
 
 
-def test_a_fake_result_is_never_written():
+def test_a_fake_result_is_never_written(monkeypatch):
     x = torch.ones(3)
+    monkeypatch.setattr("tensieve._frameworks.torch._direct", None)
     with torch._subclasses.FakeTensorMode(allow_non_fake_inputs=True), pytest.raises(TypeError):
         tensieve.contiguous(x)
 
@@ -130,7 +146,18 @@ def test_autograd_notices_an_overwritten_input(device):
 def test_inference_mode(device):
     with torch.inference_mode():
         x = torch.zeros(2, device=device)
+        assert tensieve.contiguous(x).is_inference()
         assert tensieve.contiguous(tensieve.fill(x, 3)).tolist() == [3, 3]
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_a_call_inside_a_compiled_function():
+    @torch.compile(backend="eager")
+    def function(x):
+        return tensieve.masked_select(x + 1, x > 0)
+
+    results = [function(torch.tensor(values)) for values in ([0, 1], [2, 0], [3, 0, 4])]
+    assert [result.tolist() for result in results] == [[2], [3], [4, 5]]
 
 
 def test_a_version_without_the_exchange_table():

@@ -8,6 +8,8 @@ import importlib
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+Shape = tuple[int, ...]
+
 
 class Sign(NamedTuple):
     """An attribute, of `owner` or else of the tensor, that seldom is anything but `usual`."""
@@ -27,8 +29,9 @@ class Framework(NamedTuple):
     exchange: object = None
     # The library's name for one of the framework's types.
     dtype_name: Callable[[Any], str] = str
-    # (like, shape, dtype name or None for that of `like`): a new tensor on the device of `like`.
-    empty: Callable[[Any, tuple[int, ...], str | None], Any] | None = None
+    # (like, shape, dtype name or None for that of `like`, and its device's DLPack type and id): a
+    # new row-major tensor on that device.
+    empty: Callable[[Any, Shape, str | None, int, int], Any] | None = None
     # The address of a device's current stream. Without it, the default stream is used.
     stream: Callable[[int], int] | None = None
     # Quick tests for a tensor that needs `vet`, as a complex one always does: at most two signs

@@ -4,7 +4,7 @@ from typing import Any
 
 import cupy
 
-from . import Framework
+from . import Framework, Shape
 from .numpy import dtype_name
 
 
@@ -14,7 +14,9 @@ def _export(array: Any) -> object:
     return memory.ptr, memory.device_id, array.shape, array.strides
 
 
-def _empty(like: Any, shape: tuple[int, ...], dtype: str | None) -> Any:
+def _empty(like: Any, shape: Shape, dtype: str | None, device_type: int, device: int) -> Any:
+    if device == cupy.cuda.runtime.getDevice():
+        return cupy.ndarray(shape, dtype or like.dtype)
     with like.device:
         return cupy.ndarray(shape, dtype or like.dtype)
 

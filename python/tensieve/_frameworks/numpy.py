@@ -8,7 +8,7 @@ import numpy as np
 from numpy._core._multiarray_umath import _ARRAY_API
 
 from .._native import call_aligned
-from . import Framework
+from . import Framework, Shape
 
 _ALIGNED_FROM = 1 << 16  # Elements.
 
@@ -20,7 +20,7 @@ def dtype_name(dtype: Any) -> str:
     return str(dtype.name)
 
 
-def _empty(like: Any, shape: tuple[int, ...], dtype: str | None) -> Any:
+def _empty(like: Any, shape: Shape, dtype: str | None, device_type: int, device: int) -> Any:
     if prod(shape) < _ALIGNED_FROM:
         return np.empty(shape, dtype or like.dtype)
     return call_aligned(_ARRAY_API, np.empty, (shape, dtype or like.dtype))

@@ -1,13 +1,23 @@
 """PyTorch's tensors."""
 
 from collections import deque
+from functools import lru_cache
+from math import prod
 from threading import Lock
 from typing import Any
 
 import torch
 from torch.autograd import forward_ad
 
-from . import Framework, Sign
+from . import Framework, Shape, Sign
+
+_CPU, _CUDA = 1, 2  # DLPack's device types.
+_PLAIN = (torch.Tensor, torch.nn.Parameter)
+
+# The allocators that compiled graphs call skip the dispatcher, and so halve the cost of a result.
+# They are private, so a version without them must work too.
+_guards: Any = getattr(getattr(torch._C, "_dynamo", None), "guards", None)
+_direct = _guards if hasattr(_guards, "_empty_strided_cuda") else None
 
 _unpack_dual: Any = forward_ad.unpack_dual
 
@@ -20,13 +30,22 @@ def _dtype_name(dtype: object) -> str:
     return str(dtype).removeprefix("torch.")
 
 
-def _empty(like: torch.Tensor, shape: tuple[int, ...], dtype: str | None) -> torch.Tensor:
-    # Given one tuple, PyTorch first tries it as an integer, which nearly doubles the cost.
-    sizes: Any = shape or ((),)
+@lru_cache(maxsize=1024)
+def _row_major_strides(shape: Shape) -> Shape:
+    return tuple(prod(extent or 1 for extent in shape[axis + 1 :]) for axis in range(len(shape)))
+
+
+def _empty(
+    like: torch.Tensor, shape: Shape, dtype: str | None, device_type: int, device: int
+) -> Any:
+    torch_dtype = getattr(torch, dtype) if dtype else like.dtype
     try:
-        if dtype is None:
-            return like.new_empty(*sizes)
-        return like.new_empty(*sizes, dtype=getattr(torch, dtype))
+        if _direct and type(like) in _PLAIN:
+            if device_type == _CPU:
+                return _direct._empty_strided_cpu(shape, _row_major_strides(shape), torch_dtype)
+            if device_type == _CUDA and device == torch._C._cuda_getDevice():
+                return _direct._empty_strided_cuda(shape, _row_major_strides(shape), torch_dtype)
+        return like.new_empty(size=shape, dtype=torch_dtype)
     except RuntimeError as error:
         if isinstance(error, torch.cuda.OutOfMemoryError) or "allocate memory" in str(error):
             raise OutOfMemoryError(*error.args) from None
@@ -76,7 +95,7 @@ def describe(kind: type[torch.Tensor]) -> Framework:
     if kind.__torch_dispatch__ is not torch.Tensor.__torch_dispatch__:
         raise TypeError(f"a {kind.__name__} overrides __torch_dispatch__; pass a plain tensor")
     return Framework(
-        export=torch.to_dlpack,
+        export=torch._C._to_dlpack,
         exchange=getattr(kind, "__dlpack_c_exchange_api__", None),
         dtype_name=_dtype_name,
         empty=_empty,
