@@ -237,7 +237,8 @@ TSV_API tsv_status tsv_masked_select(const tsv_context *context, const DLTensor 
                                      const DLTensor *out);
 
 /* As many selected elements as the 1-D `out` holds, followed by the scalar `fill_value` (optional:
- * zero). The optional 0-D int64 `count`, on the same device, gets the true count. */
+ * zero). The optional 0-D int64 `count`, on the same device, gets the true count; the mask
+ * is then scanned afresh. */
 TSV_API tsv_status tsv_masked_select_padded(const tsv_context *context, const DLTensor *x,
                                             const DLTensor *mask, const DLTensor *fill_value,
                                             const tsv_selection_options *options,

@@ -33,6 +33,13 @@ tsv_status tsv_call_fail(const tsv_call *call, tsv_status status, const char *fo
   return status;
 }
 
+/* The argument that holds the selected elements one after the other. */
+static const char *packed_argument(const char *operation) {
+  const bool is_gradient = strstr(operation, "_grad");
+  if (strstr(operation, "scatter")) return is_gradient ? "source_grad" : "source";
+  return is_gradient ? "out_grad" : "out";
+}
+
 tsv_status tsv_report_fault(const tsv_fault *fault) {
   const char *name = fault->operation;
   switch (fault->kind) {
@@ -55,9 +62,8 @@ tsv_status tsv_report_fault(const tsv_fault *fault) {
                     fault->position, fault->value, fault->limit);
   case TSV_FAULT_COUNT:
     return TSV_FAIL(name, TSV_ERROR_VALUE,
-                    "the mask selects %" PRId64
-                    " elements, but the tensor that holds them has %" PRId64,
-                    fault->value, fault->limit);
+                    "the mask selects %" PRId64 " elements, but %s has %" PRId64, fault->value,
+                    packed_argument(name), fault->limit);
   case TSV_FAULT_PLAN:
     return TSV_FAIL(name, TSV_ERROR_VALUE,
                     "the index plan was not made for %" PRId64 " indices and an axis of %" PRId64,
