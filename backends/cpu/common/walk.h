@@ -4,7 +4,7 @@
 
 #include "common/base.h"
 
-enum { WALK_OPERANDS = 8 };
+enum { WALK_OPERANDS = 4 };
 
 /* Pass `operands` as a constant, and the loops over them unroll. */
 typedef struct walk {
