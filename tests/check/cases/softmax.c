@@ -284,8 +284,14 @@ static void many_rows(problem *p) {
 }
 
 static void streamed(problem *p) {
-  int64_t width = p->round % 2 ? edge_length(8000, 60000) : edge_length(8, 2000);
+  int64_t width = graded_length(p, 2, 60000);
   set_rows(p, SHAPE(groups_in(streamed_elements(p->dtype), width), width));
+}
+
+static void streamed_columns(problem *p) {
+  int64_t length = graded_length(p, 8, 200);
+  p->shape = SHAPE(length, groups_in(streamed_elements(p->dtype), length));
+  p->axis = 0;
 }
 
 static void inner_axis(problem *p) {
@@ -333,15 +339,21 @@ static const regime scorings[] = {
     {"vocabularies", vocabularies, 6, HEAVY}, {"many-rows", many_rows, 8, HEAVY},
     {"stretched", planes, 6, STRETCHED},      {0}};
 
-static const regime streamed_rows[] = {{"streamed", streamed, 2, HEAVY}, {0}};
+static const regime streamed_rows[] = {{"streamed", streamed, 3, HEAVY}, {0}};
+static const regime streamed_any_axis[] = {
+    {"streamed", streamed, 3, HEAVY}, {"streamed-columns", streamed_columns, 2, HEAVY}, {0}};
+static const regime streamed_once[] = {{"streamed", streamed, 1, HEAVY}, {0}};
+
+static const type_kind only_bfloat16[] = {{"bfloat16", {TSV_BFLOAT16}}, {0}};
 
 const suite softmax_suites[] = {
     {"log_softmax", check_log_softmax, softmax_types, softmaxes},
-    {"log_softmax", check_log_softmax, only_float32, streamed_rows},
+    {"log_softmax", check_log_softmax, only_float32, streamed_any_axis},
+    {"log_softmax", check_log_softmax, only_bfloat16, streamed_once},
     {"log_softmax_grad", check_log_softmax_grad, softmax_types, softmaxes},
-    {"log_softmax_grad", check_log_softmax_grad, only_float32, streamed_rows},
+    {"log_softmax_grad", check_log_softmax_grad, only_float32, streamed_any_axis},
     {"target_log_prob", check_target_log_prob, softmax_types, scorings},
-    {"target_log_prob", check_target_log_prob, only_float32, streamed_rows},
     {"target_log_prob_grad", check_target_log_prob_grad, softmax_types, scorings},
     {"target_log_prob_grad", check_target_log_prob_grad, only_float32, streamed_rows},
+    {"target_log_prob_grad", check_target_log_prob_grad, only_bfloat16, streamed_once},
     {0}};
