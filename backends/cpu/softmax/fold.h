@@ -5,7 +5,11 @@
 #include "softmax/job.h"
 #include "vec/exp.h"
 
-enum { CHAINS = 4 };
+enum {
+  CHAINS = 4,
+  /* How many exponentials are added plainly before their sum joins the compensated one. */
+  PLAIN_TERMS = 8,
+};
 
 /* With z = (x - max) * scale, what a reduction finds for each row. */
 typedef enum reduction {
@@ -68,17 +72,17 @@ ALWAYS_INLINE sums exp_sums(reduction kind, const vreal *values, int64_t step, i
                             vreal shift, vreal scale, upcoming *next) {
   const sums none = {{0}, {0}};
   sums total = none, excess = none;
-  for (; count % CHAINS; count--, values += step, next->offset += next->step) {
+  for (; count % PLAIN_TERMS; count--, values += step, next->offset += next->step) {
     prefetch(next->base, next->offset);
     total = add_exp(kind, total, *values, shift, scale);
   }
-  for (; count > 0; count -= CHAINS, values += CHAINS * step, next->offset += CHAINS * next->step) {
-    for (int k = 0; k < CHAINS; k += CACHE_LINE / MATH_BYTES)
-      prefetch(next->base, next->offset + k * next->step);
+  for (; count > 0; count -= PLAIN_TERMS) {
     sums part = none;
-#pragma GCC unroll 4
-    for (int k = 0; k < CHAINS; k++)
-      part = add_exp(kind, part, values[k * step], shift, scale);
+#pragma GCC unroll 8
+    for (int k = 0; k < PLAIN_TERMS; k++, values += step, next->offset += next->step) {
+      if (k % (CACHE_LINE / MATH_BYTES) == 0) prefetch(next->base, next->offset);
+      part = add_exp(kind, part, *values, shift, scale);
+    }
     add_compensated(&total.plain, &excess.plain, part.plain);
     add_compensated(&total.weighted, &excess.weighted, part.weighted);
   }

@@ -212,11 +212,14 @@ static void map_block(const mapper *task, int64_t block) {
   make_fit(work, part, GRAD, dense_grad);
   make_fit(work, part, MASK, dense_mask);
   const extent size = part->size;
-  const patch out = part->of[OUT];
   const int out_width = work->operands[OUT].width;
   const bool direct = fits_vectors(work, part, OUT);
-  /* The output is never wider than the upstream gradient, so it can go over that. */
-  if (!direct) part->of[OUT] = dense_patch((char *)dense_grad, size, out_width);
+  patch out;
+  if (!direct) {
+    out = part->of[OUT];
+    /* The output is never wider than the upstream gradient, so it can go over that. */
+    part->of[OUT] = dense_patch((char *)dense_grad, size, out_width);
+  }
 
   for (int k = 0; k < factors_of(task->kind); k++)
     m.factors[k] = (const real *)(work->regime == NARROW ? repeated[k] : task->factors[k]->lanes);
