@@ -37,10 +37,10 @@ int main(void) {
     const vreal exps = vexp(inputs), logarithms = vlog(inputs);
     for (int lane = 0; lane < LANES; lane++) {
       const float x = inputs[lane];
-      const double exact = exp(x);
+      const double exact = exp((double)x);
       record(&all, x, exps[lane], exact);
       if (fabsf(x) < 16) record(&moderate, x, exps[lane], exact);
-      if (!(x < 1) && !isinf(x)) record(&logs, x, logarithms[lane], log(x));
+      if (!(x < 1) && !isinf(x)) record(&logs, x, logarithms[lane], log((double)x));
     }
   }
   bool passed = true;
