@@ -103,9 +103,11 @@ ALWAYS_INLINE void stream_bytes(char *to, const char *from, int64_t bytes) {
   if (done < bytes) copy_bytes(to + done, from + done, (bytes - done) % CACHE_LINE);
 }
 
-/* Fetches the partial last line of a run that is about to be streamed. */
-ALWAYS_INLINE void prefetch_stream_end(const char *to, int64_t bytes) {
-  if (((uintptr_t)to + (uintptr_t)bytes) % CACHE_LINE) prefetch(to, bytes - 1);
+/* Fetches the partial lines of a run, `offset` bytes from `base`, that will soon be streamed. */
+ALWAYS_INLINE void prefetch_stream_ends(const char *base, int64_t offset, int64_t bytes) {
+  const uintptr_t start = (uintptr_t)base + (uintptr_t)offset;
+  if (start % CACHE_LINE) prefetch(base, offset);
+  if ((start + (uintptr_t)bytes) % CACHE_LINE) prefetch(base, offset + bytes - 1);
 }
 
 #endif

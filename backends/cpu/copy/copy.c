@@ -1,8 +1,6 @@
 #include "copy/blocks.h"
-#include "copy/tiles.h"
+#include "copy/tiling.h"
 #include "kernels.h"
-
-enum { SOURCE, OUT, OPERANDS };
 
 enum {
   BLOCK_BYTES = 64 << 10,
@@ -20,8 +18,8 @@ static void copy_blocks(int64_t begin, int64_t end, void *arg) {
   const row_job *job = arg;
   const tsv_copy_plan *plan = job->plan;
   block here;
-  block_seek(&here, &job->grid, OPERANDS, begin);
-  for (int64_t i = begin; i < end; i++, block_next(&here, &job->grid, OPERANDS)) {
+  block_seek(&here, &job->grid, SIDES, begin);
+  for (int64_t i = begin; i < end; i++, block_next(&here, &job->grid, SIDES)) {
     const patch from = block_patch(&here, &job->grid, SOURCE, &plan->source, plan->width);
     const patch to = block_patch(&here, &job->grid, OUT, &plan->out, plan->width);
     ISA(copy_patch)(&to, &from, here.size, plan->width, job->stream);
@@ -43,7 +41,7 @@ tsv_status ISA(copy)(const tsv_call *call, const void *untyped) {
   const int64_t limit = elements_in(BLOCK_BYTES, plan->width);
   row_job job;
   job.plan = plan;
-  cut_blocks(&job.grid, plan->rank, plan->shape, OPERANDS, strides, limit, limit);
+  cut_blocks(&job.grid, plan->rank, plan->shape, SIDES, strides, limit, limit);
   job.stream = should_stream(total_elements(&job.grid), plan->width);
 
   /* A short last axis that is dense in both tensors moves as one wide element. */

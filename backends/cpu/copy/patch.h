@@ -64,7 +64,7 @@ static inline char *begin_write(const patch *to, char *buffer, extent size, int 
                                 bool stream) {
   if (!is_dense(to, size, width)) return buffer;
   if (!stream) return to->at;
-  prefetch_stream_end(to->at, area(size) * width);
+  prefetch_stream_ends(to->at, 0, area(size) * width);
   return buffer;
 }
 

@@ -13,7 +13,7 @@ enum {
 };
 
 static inline bool is_short_axis(int64_t length, int64_t width) {
-  return length <= SHORT_AXIS && length * width < LANE_BYTES;
+  return length > 1 && length <= SHORT_AXIS && length * width < LANE_BYTES;
 }
 
 /* Reads `size` from rows `from_pitch` bytes apart, and writes its columns as rows `to_pitch` apart.

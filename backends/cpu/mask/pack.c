@@ -1,11 +1,7 @@
 #include "mask/pack.h"
 
-/* Each word lists this many places whether it has them or not, which spares most branches. */
-enum { BLIND_PLACES = 4 };
-
-typedef uint16_t place_list[PACK_ELEMENTS + BLIND_PLACES];
-
-static void list_places(place_list places, const block_bits *bits) {
+void ISA(list_places)(block_bits *bits) {
+  uint16_t *places = bits->places;
   for (int64_t first = 0; first < bits->length; first += WORD_BITS) {
     uint64_t word = bits->words[first / WORD_BITS];
     uint16_t *next = places;
@@ -19,17 +15,13 @@ static void list_places(place_list places, const block_bits *bits) {
 
 ALWAYS_INLINE void compress_sparse(char *packed, const char *from, const block_bits *bits,
                                    int width) {
-  place_list places;
-  list_places(places, bits);
   for (int64_t i = 0, set = bits->set; i < set; i++)
-    memcpy(packed + i * width, from + places[i] * width, (size_t)width);
+    memcpy(packed + i * width, from + bits->places[i] * width, (size_t)width);
 }
 
 ALWAYS_INLINE void expand_sparse(char *to, const char *packed, const block_bits *bits, int width) {
-  place_list places;
-  list_places(places, bits);
   for (int64_t i = 0, set = bits->set; i < set; i++)
-    memcpy(to + places[i] * width, packed + i * width, (size_t)width);
+    memcpy(to + bits->places[i] * width, packed + i * width, (size_t)width);
 }
 
 ALWAYS_INLINE void compress_dense(char *packed, const char *from, const block_bits *bits,

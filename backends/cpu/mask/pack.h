@@ -9,18 +9,27 @@ enum {
   PACK_ELEMENTS = 4096,
   /* How far past its last element `packed` may be touched. */
   PACK_SPARE_BYTES = 128,
+  /* The widest elements are always listed, so they come at most this fraction at a time. */
+  SPARSE_RATIO = 4,
+  /* Each word lists this many places whether it has them or not, which spares most branches. */
+  BLIND_PLACES = 3,
 };
 
 typedef struct block_bits {
   int64_t length; /* at most PACK_ELEMENTS; the bits after it are clear */
   int64_t set;
   uint64_t words[PACK_ELEMENTS / WORD_BITS + 1];
+  uint16_t places[PACK_ELEMENTS / SPARSE_RATIO + BLIND_PLACES]; /* of the set bits, if sparse */
 } block_bits;
 
 /* Whether visiting the set bits beats shuffling every vector. */
 static inline bool is_sparse(const block_bits *bits, int width) {
-  return width == MAX_WIDTH || bits->set * (width == 8 ? 8 : 16) < bits->length;
+  return width == MAX_WIDTH ||
+         bits->set * (width == 8 ? SPARSE_RATIO : 4 * SPARSE_RATIO) < bits->length;
 }
+
+/* Sparse bits need this before either of the next two. */
+void ISA(list_places)(block_bits *bits);
 
 void ISA(compress)(char *packed, const char *from, const block_bits *bits, int width);
 

@@ -97,6 +97,8 @@ static void spread_rows(int64_t begin, int64_t end, void *arg) {
   finish_stream(work->stream);
 }
 
+_Static_assert(BLOCK_BYTES / MAX_WIDTH <= PACK_ELEMENTS / SPARSE_RATIO, "places must fit");
+
 /* ---- A bit an element ------------------------------------------------------------------------ */
 
 /* Clears the set bits after the first `most`. */
@@ -111,61 +113,100 @@ static void clip_bits(block_bits *bits, int64_t most) {
   }
 }
 
-/* The block's bits in order, at most `most` of them set. */
-static void collect_bits(block_bits *bits, const job *work, const block *here, int64_t most) {
-  const scan source = work->bits;
-  const int64_t row_step = work->grid.row_stride[SCAN], step = work->grid.column_stride[SCAN];
-  const bool joined = row_step == step * here->size.columns;
-  const extent size = joined ? (extent){1, area(here->size)} : here->size;
-  uint64_t *next = bits->words, pending = 0;
-  int64_t number = block_offset(here, &work->grid, SCAN), held = 0, set = 0;
+/* These two return how many bits are set. */
+
+static int64_t copy_words(uint64_t *to, const uint64_t *from, int64_t count) {
+  int64_t set = 0;
+  for (int64_t i = 0; i < count; i++)
+    set += count_bits(to[i] = from[i]);
+  return set;
+}
+
+static int64_t join_rows(uint64_t *to, scan from, int64_t number, int64_t row_step, int64_t step,
+                         extent size) {
+  uint64_t pending = 0;
+  int64_t held = 0, set = 0;
   for (int64_t row = 0; row < size.rows; row++, number += row_step) {
     for (int64_t column = 0; column < size.columns; column += WORD_BITS) {
       const int64_t count = min64(WORD_BITS, size.columns - column);
-      const uint64_t word = step ? read_bits(source, (uint64_t)(number + column), count)
-                                 : low_bits(count) * is_set(source, (uint64_t)number);
+      const uint64_t word = step ? read_bits(from, (uint64_t)(number + column), count)
+                                 : low_bits(count) * is_set(from, (uint64_t)number);
       set += count_bits(word);
       pending |= word << held;
       if (held + count >= WORD_BITS) {
-        *next++ = pending;
+        *to++ = pending;
         pending = word >> 1 >> (WORD_BITS - 1 - held);
       }
       held = (held + count) & (WORD_BITS - 1);
     }
   }
-  *next = pending;
-  bits->length = area(size);
-  bits->set = set;
-  if (set > most) clip_bits(bits, most);
+  *to = pending;
+  return set;
+}
+
+/* The block's bits in order, at most `most` of them set. */
+static void collect_bits(block_bits *bits, const job *work, const block *here, int64_t most) {
+  const int64_t number = block_offset(here, &work->grid, SCAN), length = area(here->size);
+  const int64_t row_step = work->grid.row_stride[SCAN], step = work->grid.column_stride[SCAN];
+  const extent size = row_step == step * here->size.columns ? (extent){1, length} : here->size;
+  const bool whole_words = step && size.rows == 1 && (number | length) % WORD_BITS == 0;
+  bits->length = length;
+  bits->set = whole_words ? copy_words(bits->words, work->bits.words + number / WORD_BITS,
+                                       length / WORD_BITS)
+                          : join_rows(bits->words, work->bits, number, row_step, step, size);
+  if (bits->set > most) clip_bits(bits, most);
+  if (bits->set && is_sparse(bits, work->plan->width)) ISA(list_places)(bits);
 }
 
 static patch packed_patch(const job *work, int64_t position) {
   return (patch){work->packed + position * work->packed_step, 0, work->packed_step};
 }
 
+/* A block that has been located, and whose elements are on their way to the cache. */
+typedef struct fetched {
+  patch x, packed;
+  extent size;
+  block_bits bits;
+} fetched;
+
+static void fetch_block(const job *work, const block *here, int64_t position, fetched *next) {
+  const int width = work->plan->width;
+  collect_bits(&next->bits, work, here, work->plan->length - position);
+  next->x = block_patch(here, &work->grid, X, &work->plan->x, width);
+  next->packed = packed_patch(work, position);
+  next->size = here->size;
+  if (work->stream) prefetch_stream_ends(next->packed.at, 0, next->bits.set * width);
+  if (!is_sparse(&next->bits, width) || !is_dense(&next->x, next->size, width)) return;
+  for (int64_t i = 0; i < next->bits.set; i++)
+    prefetch(next->x.at, next->bits.places[i] * width);
+}
+
+static void compact_block(const job *work, const fetched *ready, inlet *x_room) {
+  _Alignas(CACHE_LINE) char kept[BLOCK_BYTES + PACK_SPARE_BYTES];
+  const int width = work->plan->width;
+  if (ready->bits.set == 0) return;
+  const char *from = read_dense(x_room, &ready->x, ready->size, width);
+  if (ready->bits.set < ready->bits.length) {
+    ISA(compress)(kept, from, &ready->bits, width);
+    from = kept;
+  }
+  end_write(&ready->packed, from, (extent){1, ready->bits.set}, width, work->stream);
+}
+
 static void compact_elements(int64_t begin, int64_t end, void *arg) {
   const job *work = arg;
-  const tsv_selection_plan *plan = work->plan;
-  _Alignas(CACHE_LINE) char x_buffer[BLOCK_BYTES], kept[BLOCK_BYTES + PACK_SPARE_BYTES];
+  _Alignas(CACHE_LINE) char x_buffer[BLOCK_BYTES];
   inlet x_room = {.buffer = x_buffer};
-  block_bits bits;
+  fetched pair[2];
   block here;
   block_seek(&here, &work->grid, OPERANDS, begin);
   int64_t position = selected_before(work, &here);
   for (int64_t i = begin; i < end; i++, block_next(&here, &work->grid, OPERANDS)) {
-    collect_bits(&bits, work, &here, plan->length - position);
-    if (bits.set == 0) continue;
-    const patch x = block_patch(&here, &work->grid, X, &plan->x, plan->width);
-    const patch to = packed_patch(work, position);
-    const char *from = read_dense(&x_room, &x, here.size, plan->width);
-    if (bits.set < bits.length) {
-      if (work->stream) prefetch_stream_end(to.at, bits.set * plan->width);
-      ISA(compress)(kept, from, &bits, plan->width);
-      from = kept;
-    }
-    end_write(&to, from, (extent){1, bits.set}, plan->width, work->stream);
-    position += bits.set;
+    fetch_block(work, &here, position, &pair[i & 1]);
+    position += pair[i & 1].bits.set;
+    if (i > begin) compact_block(work, &pair[(i - 1) & 1], &x_room);
   }
+  compact_block(work, &pair[(end - 1) & 1], &x_room);
   finish_stream(work->stream);
 }
 
