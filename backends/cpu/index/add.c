@@ -4,10 +4,9 @@
 #include "kernels.h"
 
 enum {
+  /* Wider rows are read as fast in any order, and sorting writes each slice only once. */
   WIDEST_DIRECT_ROW = 512,
-  NEAR_BYTES = 1 << 20,
-  /* With this many threads, a parallel sort overtakes one thread's single pass. */
-  SORTING_THREADS = 8,
+
 };
 
 void ISA(copy_base)(const tsv_call *call, const addition *job) {
@@ -37,25 +36,35 @@ void ISA(copy_base)(const tsv_call *call, const addition *job) {
   ISA(copy)(call, &copy);
 }
 
-typedef enum regime { DIRECT_ELEMENTS, DIRECT_ROWS, TALLIED, GROUPED } regime;
+typedef enum regime {
+  DIRECT_ELEMENTS,
+  DIRECT_ROWS,
+  CARRIED_ROWS,
+  TALLIED_LINE,
+  TALLIED_LINES,
+  GROUPED
+} regime;
 
-/* `direct` is whether the terms may be added straight into the output. */
-static regime choose_regime(const tsv_call *call, const addition *job, bool direct) {
+/* `most_terms` is what any one target has at most, or 0 to see whether that matters. */
+static regime choose_regime(const tsv_call *call, const addition *job, int64_t most_terms) {
   const tsv_index_add_plan *plan = job->plan;
   const int64_t count = plan->index.count, size = plan->index.size;
-  const int64_t columns = plan->shape[plan->rank - 1];
-  const bool single = plan->rank == 2 && columns == 1;
+  const int64_t columns = plan->shape[plan->rank - 1], row_bytes = columns * job->width;
+  const bool one_line = plan->rank == 2 && columns == 1;
   const bool along = is_innermost(&plan->out, plan->rank, plan->shape);
+  const bool in_output = !is_half(job->kind), one_run = most_terms <= RUN;
   const bool narrow =
-      stride(&plan->out, plan->rank - 1) == 1 && columns * job->width <= WIDEST_DIRECT_ROW;
-  const bool can_tally = along && count > RUN && count <= UINT32_MAX;
-  const bool one_thread_will_do = tsv_cpu_threads_for(call, count) < SORTING_THREADS;
+      !along && stride(&plan->out, plan->rank - 1) == 1 && row_bytes <= WIDEST_DIRECT_ROW;
+  const bool countable = count > RUN && count <= MOST_CARRIED_TERMS && count >= size / 2;
 
-  if (can_tally && single && count / 4 >= size && one_thread_will_do) return TALLIED;
-  if (direct && single && size * job->width > NEAR_BYTES) return DIRECT_ROWS;
-  if (direct && along) return DIRECT_ELEMENTS;
-  if (direct && narrow && !job->index.sorted) return DIRECT_ROWS;
-  if (can_tally && !single && count >= size / 2) return TALLIED;
+  if (one_line && countable && count / 4 >= size) return TALLIED_LINE;
+  if (in_output && one_run && one_line && size * job->width > NEAR_BYTES) return DIRECT_ROWS;
+  if (in_output && one_run && along) return DIRECT_ELEMENTS;
+  if (in_output && one_run && narrow) return DIRECT_ROWS;
+  if (in_output && narrow && countable && plan->rank == 2 &&
+      most_terms <= count / tsv_cpu_threads_for(call, count * row_bytes))
+    return CARRIED_ROWS;
+  if (along && countable && !one_line) return TALLIED_LINES;
   return GROUPED;
 }
 
@@ -73,16 +82,20 @@ tsv_status ISA(index_add)(const tsv_call *call, const void *untyped) {
   TSV_TRY(ISA(open_indices)(call, &plan->index, &job.index));
   if (plan->index.size == 0) return ISA(check_indices)(call, &job.index);
 
-  regime chosen = choose_regime(call, &job, !is_half(kind));
-  if (is_float(kind) && (chosen == DIRECT_ELEMENTS || chosen == DIRECT_ROWS)) {
-    bool exceeds;
-    TSV_TRY(ISA(may_exceed_run)(call, &job.index, &exceeds));
-    if (exceeds) chosen = choose_regime(call, &job, false);
+  regime chosen = choose_regime(call, &job, 0);
+  if ((chosen == DIRECT_ELEMENTS || chosen == DIRECT_ROWS) && is_float(kind) &&
+      plan->index.count > RUN) {
+    int64_t most_terms;
+    TSV_TRY(ISA(bound_terms)(call, &job.index, &most_terms));
+    chosen = choose_regime(call, &job, most_terms);
   }
-  if (chosen == TALLIED) return ISA(add_tallied)(call, &job);
-  TSV_TRY(ISA(check_indices)(call, &job.index));
-  if (chosen == GROUPED) return ISA(add_grouped)(call, &job);
-  ISA(copy_base)(call, &job);
-  (chosen == DIRECT_ROWS ? ISA(add_direct_rows) : ISA(add_direct_elements))(call, &job);
-  return TSV_OK;
+  if (chosen != TALLIED_LINE) TSV_TRY(ISA(check_indices)(call, &job.index));
+  switch (chosen) {
+  case DIRECT_ELEMENTS: ISA(add_direct_elements)(call, &job); return TSV_OK;
+  case DIRECT_ROWS: return ISA(add_direct_rows)(call, &job, false);
+  case CARRIED_ROWS: return ISA(add_direct_rows)(call, &job, true);
+  case TALLIED_LINE: return ISA(add_tallied_line)(call, &job);
+  case TALLIED_LINES: return ISA(add_tallied_lines)(call, &job);
+  default: return ISA(add_grouped)(call, &job);
+  }
 }

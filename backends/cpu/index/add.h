@@ -6,7 +6,6 @@
 #include "index/rows.h"
 
 enum { X, SOURCE, OUT, OPERANDS };
-enum { RUN = TSV_INDEX_ADD_RUN };
 
 typedef struct addition {
   const tsv_index_add_plan *plan;
@@ -18,14 +17,16 @@ typedef struct addition {
   int64_t step[OPERANDS]; /* in bytes, along the indexed axis */
 } addition;
 
-/* Adds each term straight into the output, in the index's order. For a type that adds in itself,
- * where no float target has more than one run. */
+/* Adds each term straight into the output, in the index's order, for a type that adds in itself.
+ * Floats may have more than a run of terms a target only if `carries`, which needs a plan of rank 2
+ * and scratch for each slice. */
 void ISA(add_direct_elements)(const tsv_call *call, const addition *job);
-void ISA(add_direct_rows)(const tsv_call *call, const addition *job);
+tsv_status ISA(add_direct_rows)(const tsv_call *call, const addition *job, bool carries);
 
-/* Goes through the index once, with a running sum and a count for each element of the axis. For
- * fewer than 2^32 indices, which it checks itself. */
-tsv_status ISA(add_tallied)(const tsv_call *call, const addition *job);
+/* Keeps a running sum and a count for each element of the axis. For a single line, it checks the
+ * indices itself. */
+tsv_status ISA(add_tallied_lines)(const tsv_call *call, const addition *job);
+tsv_status ISA(add_tallied_line)(const tsv_call *call, const addition *job);
 
 /* Sorts the terms by target, and sums each target's on its own. For any case. */
 tsv_status ISA(add_grouped)(const tsv_call *call, const addition *job);
@@ -52,8 +53,20 @@ static inline term_rows source_rows(const addition *job, const char *at, int64_t
                      .step = job->step[SOURCE],
                      .columns = columns,
                      .column_step = column_stride * job->width,
+                     .ahead =
+                         min64(MOST_ROWS_AHEAD, 1 + 2 * PREFETCH_BYTES / (columns * job->width)),
                      .alpha = job->alpha,
                      .kind = job->kind};
+}
+
+/* The products [first, first + count) of one line, dense and in the adding type. */
+static inline const char *read_products(const addition *job, const char *line, int64_t first,
+                                        int64_t count, scalar *buffer) {
+  const char *terms = line + first * job->step[SOURCE];
+  if (job->step[SOURCE] == job->width && !is_half(job->kind) && !job->plan->alpha) return terms;
+  ISA(widen_row)((char *)buffer, terms, job->step[SOURCE], count, job->kind);
+  if (job->plan->alpha) ISA(scale_row)((char *)buffer, count, job->alpha, sum_kind(job->kind));
+  return (const char *)buffer;
 }
 
 #endif

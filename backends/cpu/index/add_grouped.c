@@ -94,13 +94,10 @@ static void sum_run(const groups *work, const slab *part, run span, char *buffer
   const bool whole = span.is_first && span.is_last;
   if (!whole && !part->partials) return; /* only if the entries changed */
   char *sums = whole ? buffer : partial(part, span.start, span.is_first);
-  if (span.is_first) {
-    const char *old = part->x.at + span.target * part->x.row_step;
-    ISA(widen_row)(sums, old, part->x.column_step, terms->columns, terms->kind);
-  } else {
-    const scalar empty = empty_sum(terms->kind);
-    ISA(widen_row)(sums, (const char *)&empty, 0, terms->columns, sum_kind(terms->kind));
-  }
+  if (span.is_first) ISA(widen_row)
+  (sums, part->x.at + span.target * part->x.row_step, part->x.column_step, terms->columns,
+   terms->kind);
+  else ISA(empty_sums)(sums, terms->columns, sum_kind(terms->kind));
   ISA(add_rows)
   (sums, 0, terms, work->entries + span.start, span.stop - span.start, terms->count - span.start);
   if (whole) write_target(work, part, span.target, sums);
@@ -141,22 +138,12 @@ static void sum_runs(int64_t begin, int64_t end, void *arg) {
 static void combine_target(const groups *work, const slab *part, int64_t target, int64_t first,
                            int64_t runs) {
   const tsv_dtype kind = sum_kind(part->terms.kind);
-  const term_rows sums = {.at = partial(part, first, false),
-                          .count = runs,
-                          .step = 2 * part->partial_step,
-                          .columns = part->terms.columns,
-                          .column_step = term_width(kind),
-                          .alpha = scalar_of(1, kind),
-                          .kind = kind};
-  for (int64_t spacing = 1; spacing < runs; spacing *= RUN) {
-    for (int64_t head = 0; head < runs; head += spacing * RUN) {
-      entry others[RUN];
-      int64_t count = 0;
+  for (int64_t spacing = 1; spacing < runs; spacing *= RUN)
+    for (int64_t head = 0; head < runs; head += spacing * RUN)
       for (int64_t i = head + spacing; i < min64(runs, head + spacing * RUN); i += spacing)
-        others[count++] = (entry){0, (uint64_t)i};
-      ISA(add_rows)(partial(part, first + head * RUN, head == 0), 0, &sums, others, count, count);
-    }
-  }
+        ISA(add_sums)
+  (partial(part, first + head * RUN, head == 0), partial(part, first + i * RUN, false),
+   part->terms.columns, kind);
   write_target(work, part, target, partial(part, first, true));
 }
 

@@ -1,165 +1,198 @@
-/* A target's count of terms, written in base RUN, says how full each level of its tree is. So a
- * full run carries into the level above as a digit does, and those levels need no clearing. */
-#include "index/add.h"
+#include "index/sort.h"
+#include "index/tally.h"
 
-enum { RUN_BITS = 8, UPPER_LEVELS = 3 };
-_Static_assert(RUN == 1 << RUN_BITS && RUN_BITS * (UPPER_LEVELS + 1) == 32, "counts are 32-bit");
+/* ---- Several lines: a thread owns whole ones ------------------------------------------------- */
 
-/* One thread's state. A cell is the open run's sum and then the count, in two equal halves. */
-typedef struct tally {
-  char *cells;
-  scalar *upper; /* UPPER_LEVELS a target */
-} tally;
-
-typedef struct tallies {
+typedef struct line_job {
   const addition *job;
   walk lines;
-  int64_t parts, part_bytes;
-  char *scratch;
-  bool skipped; /* for one line alone: whether an index named no target */
-} tallies;
+  int64_t share;
+  char *tallies;
+} line_job;
 
-ALWAYS_INLINE int64_t cell_bytes(tsv_dtype kind) { return sum_width(kind) == 8 ? 16 : 8; }
-
-ALWAYS_INLINE uint32_t *cell_count(char *cell, tsv_dtype kind) {
-  return (uint32_t *)(cell + cell_bytes(kind) / 2);
-}
-
-static tally open_tally(const tallies *work, int64_t part) {
-  char *cells = work->scratch + part * work->part_bytes;
-  return (tally){cells,
-                 (scalar *)(cells + work->job->plan->index.size * cell_bytes(work->job->kind))};
-}
-
-ALWAYS_INLINE scalar add_sums(scalar first, scalar second, tsv_dtype kind) {
-  return add_product(first, scalar_of(1, kind), second, kind);
-}
-
-ALWAYS_INLINE void carry(scalar *upper, scalar sum, uint32_t runs, tsv_dtype kind) {
-  for (; runs % RUN == 0; runs /= RUN, upper++)
-    sum = add_sums(*upper, sum, kind);
-  *upper = runs % RUN == 1 ? sum : add_sums(*upper, sum, kind);
-}
-
-ALWAYS_INLINE void start_line(const addition *job, tally state, const char *x, tsv_dtype kind) {
-  const int64_t size = job->plan->index.size, step = job->step[X];
-  for (int64_t target = 0; target < size; target++) {
-    char *cell = state.cells + target * cell_bytes(kind);
-    store_term(cell, load_term(x + target * step, kind), sum_kind(kind));
-    *cell_count(cell, kind) = 0;
-    keep_loop_as_written();
-  }
-}
-
-/* Returns whether an index named no target. */
-ALWAYS_INLINE bool add_batch(const addition *job, tally state, const char *source,
-                             const int64_t *raw, int64_t count, tsv_dtype kind) {
-  const int64_t step = job->step[SOURCE];
-  const bounds axis = job->index.axis;
-  const scalar alpha = job->alpha;
-  bool skipped = false;
-  for (int64_t i = 0; i < count; i++, source += step) {
-    prefetch(raw + i, 2 * PREFETCH_BYTES);
-    prefetch(source, PREFETCH_BYTES);
-    uint64_t target;
-    if (!find_target(raw + i, axis, &target)) {
-      skipped = true;
-      continue;
-    }
-    char *cell = state.cells + (int64_t)target * cell_bytes(kind);
-    add_term(cell, alpha, source, kind);
-    const uint32_t terms = ++*cell_count(cell, kind);
-    if (__builtin_expect(terms % RUN != 0, 1)) continue;
-    carry(state.upper + target * UPPER_LEVELS, load_term(cell, sum_kind(kind)), terms / RUN, kind);
-    store_term(cell, empty_sum(kind), sum_kind(kind));
-  }
-  return skipped;
-}
-
-ALWAYS_INLINE bool tally_line(const addition *job, tally state, const cursor *place,
-                              tsv_dtype kind) {
-  start_line(job, state, slice_start(job, place, X), kind);
-  int64_t buffer[INDEX_BATCH];
-  bool skipped = false;
-  for (int64_t first = 0; first < job->index.count; first += INDEX_BATCH) {
-    const int64_t count = min64(INDEX_BATCH, job->index.count - first);
-    const int64_t *raw = ISA(read_indices)(&job->index, first, count, buffer);
-    const char *source = slice_start(job, place, SOURCE) + first * job->step[SOURCE];
-    skipped |= add_batch(job, state, source, raw, count, kind);
-  }
-  return skipped;
-}
-
-ALWAYS_INLINE void finish_line(const addition *job, tally state, const cursor *place,
-                               tsv_dtype kind) {
-  const int64_t size = job->plan->index.size, x_step = job->step[X], out_step = job->step[OUT];
-  const char *x = slice_start(job, place, X);
-  char *out = slice_start(job, place, OUT);
-  for (int64_t target = 0; target < size; target++) {
-    char *cell = state.cells + target * cell_bytes(kind);
-    const uint32_t terms = *cell_count(cell, kind);
-    if (terms == 0) {
-      if (x != out) memcpy(out + target * out_step, x + target * x_step, (size_t)term_width(kind));
-      continue;
-    }
-    scalar sum = load_term(cell, sum_kind(kind));
-    const scalar *upper = state.upper + target * UPPER_LEVELS;
-    for (uint32_t sums = terms / RUN; sums; sums /= RUN, upper++)
-      if (sums % RUN) sum = add_sums(*upper, sum, kind);
-    store_term(out + target * out_step, sum, kind);
-  }
-}
-
-static bool tally_any_line(const tallies *work, int64_t part, const cursor *place) {
-  return WITH_KIND(work->job->kind, tally_line, work->job, open_tally(work, part), place);
-}
-
-static void finish_any_line(const tallies *work, int64_t part, const cursor *place) {
-  WITH_KIND(work->job->kind, finish_line, work->job, open_tally(work, part), place);
-}
-
-static void add_parts(int64_t begin, int64_t end, void *arg) {
-  const tallies *work = arg;
-  const int64_t share = ceil_div(work->lines.count, work->parts);
-  for (int64_t line = begin * share; line < min64(end * share, work->lines.count); line++) {
+static void tally_lines(int64_t begin, int64_t end, void *arg) {
+  const line_job *work = arg;
+  const addition *job = work->job;
+  const int64_t stop = min64(end * work->share, work->lines.count);
+  for (int64_t line = begin * work->share; line < stop; line++) {
     cursor place;
     cursor_seek(&place, &work->lines, OPERANDS, line);
-    tally_any_line(work, begin, &place);
-    finish_any_line(work, begin, &place);
+    const char *x = slice_start(job, &place, X);
+    tally state = ISA(start_tally)(job, work->tallies + begin * tally_bytes(job), x);
+    ISA(tally_terms)(&state, slice_start(job, &place, SOURCE), 0, job->index.count);
+    ISA(finish_tally)(&state, x, slice_start(job, &place, OUT));
   }
 }
 
-static const cursor origin;
-
-static void tally_only_line(int64_t begin, int64_t end, void *arg) {
-  (void)end;
-  tallies *work = arg;
-  work->skipped = tally_any_line(work, begin, &origin);
-}
-
-static void finish_only_line(int64_t begin, int64_t end, void *arg) {
-  (void)end;
-  finish_any_line(arg, begin, &origin);
-}
-
-tsv_status ISA(add_tallied)(const tsv_call *call, const addition *job) {
-  tallies work = {.job = job, .lines = walk_slice(job, job->plan->rank)};
-  const int64_t line_cost = job->index.count * 16;
-  const int64_t target_bytes = cell_bytes(job->kind) + UPPER_LEVELS * (int64_t)sizeof(scalar);
-  work.parts = min64(work.lines.count, tsv_cpu_threads_for(call, work.lines.count * line_cost));
-  work.part_bytes = round_up(job->plan->index.size * target_bytes, CACHE_LINE);
+tsv_status ISA(add_tallied_lines)(const tsv_call *call, const addition *job) {
+  line_job work = {.job = job, .lines = walk_slice(job, job->plan->rank)};
+  const int64_t line_cost = job->index.count * INDEX_COST;
+  work.share = ceil_div(work.lines.count, tsv_cpu_threads_for(call, work.lines.count * line_cost));
+  const int64_t parts = ceil_div(work.lines.count, work.share);
   void *scratch;
-  TSV_TRY(call->scratch(call, (size_t)(work.parts * work.part_bytes), &scratch));
-  work.scratch = scratch;
+  TSV_TRY(call->scratch(call, (size_t)(parts * tally_bytes(job)), &scratch));
+  work.tallies = scratch;
+  tsv_cpu_parallel(call, parts, work.share * line_cost, tally_lines, &work);
+  return TSV_OK;
+}
 
-  if (work.lines.count > 1) {
-    TSV_TRY(ISA(check_indices)(call, &job->index));
-    tsv_cpu_parallel(call, work.parts, work.lines.count / work.parts * line_cost, add_parts, &work);
-    return TSV_OK;
+/* ---- One line: a thread owns the runs that start in its part of the index ---------------------
+ * A count of the earlier parts tells it where its runs start. It reads on past its part until they
+ * are full, and logs their sums; the logs, in order, are then each target's list of sums. */
+
+enum {
+  /* With fewer runs of each target than this, a part would mostly be read twice. */
+  RUNS_PER_PART = 2,
+  /* Each part is counted in pieces, so that the first of two keeps both threads busy. */
+  PIECES_PER_PART = 2,
+};
+
+typedef struct logged_run {
+  int64_t target;
+  scalar sum;
+} logged_run;
+
+typedef struct part {
+  _Alignas(2 * CACHE_LINE) tally state; /* first, so that log_run can find the rest */
+  bool *owns;                           /* each target's open run */
+  logged_run *log;
+  int64_t logged;
+  int64_t unfinished; /* own runs, once past the part's end; until then -1 */
+} part;
+
+typedef struct split_job {
+  const addition *job;
+  int64_t count, length; /* of the parts */
+  part *parts;
+  counts earlier;
+  char *room;
+  tally total;
+} split_job;
+
+/* Each target fills at most one more run than its terms in the part make, and one after it. */
+static int64_t log_bytes(const split_job *work) {
+  return (work->length / RUN + 2 * work->job->plan->index.size) * (int64_t)sizeof(logged_run);
+}
+
+static int64_t part_bytes(const split_job *work) {
+  return tally_bytes(work->job) +
+         round_up(log_bytes(work) + work->job->plan->index.size, 2 * CACHE_LINE);
+}
+
+static void log_run(tally *state, int64_t target, const char *sum) {
+  part *own = (part *)state;
+  if (own->owns[target]) {
+    own->log[own->logged++] = (logged_run){target, load_term(sum, sum_kind(state->job->kind))};
+    own->unfinished -= own->unfinished > 0;
   }
-  /* One line writes nothing until its end, so its pass doubles as the check. */
-  tsv_cpu_parallel(call, 1, 0, tally_only_line, &work);
-  if (work.skipped) TSV_TRY(ISA(check_indices)(call, &job->index));
-  tsv_cpu_parallel(call, 1, 0, finish_only_line, &work);
+  own->owns[target] = own->unfinished < 0;
+}
+
+static void start_part(const split_job *work, int64_t number) {
+  const addition *job = work->job;
+  const tsv_dtype kind = sum_kind(job->kind);
+  char *room = work->room + number * part_bytes(work);
+  part *own = &work->parts[number];
+  *own = (part){.state = ISA(start_tally)(job, room, job->base[X]),
+                .log = (logged_run *)(room + tally_bytes(job)),
+                .owns = (bool *)(room + tally_bytes(job) + log_bytes(work)),
+                .unfinished = -1};
+  own->state.take_run = log_run;
+  for (int64_t target = 0; target < job->plan->index.size; target++) {
+    const uint64_t terms = count_in_parts(&work->earlier, number * PIECES_PER_PART, target);
+    if (terms) store_term(cell_sum(own->state.cells, target, kind), empty_sum(kind), kind);
+    cell_count(own->state.cells, target, kind)->open = (uint8_t)terms;
+    own->owns[target] = terms % RUN == 0;
+  }
+}
+
+static void tally_part(const split_job *work, int64_t number) {
+  const addition *job = work->job;
+  const int64_t size = job->plan->index.size, count = job->index.count;
+  part *own = &work->parts[number];
+  int64_t at = min64(count, (number + 1) * work->length);
+  ISA(tally_terms)(&own->state, job->base[SOURCE], number * work->length, at);
+
+  own->unfinished = 0;
+  for (int64_t target = 0; target < size; target++) {
+    own->owns[target] &= cell_count(own->state.cells, target, job->kind)->open != 0;
+    own->unfinished += own->owns[target];
+  }
+  for (; own->unfinished && at < count; at += INDEX_BATCH)
+    ISA(tally_terms)(&own->state, job->base[SOURCE], at, min64(count, at + INDEX_BATCH));
+  for (int64_t target = 0; target < size; target++)
+    if (own->owns[target])
+      log_run(&own->state, target, cell_sum(own->state.cells, target, job->kind));
+}
+
+static void tally_parts(int64_t begin, int64_t end, void *work) {
+  for (int64_t number = begin; number < end; number++) {
+    start_part(work, number);
+    tally_part(work, number);
+  }
+}
+
+static void merge_logs(int64_t begin, int64_t end, void *arg) {
+  (void)begin, (void)end;
+  split_job *work = arg;
+  const tsv_dtype kind = sum_kind(work->job->kind);
+  tally *total = &work->total;
+  *total = ISA(start_tally)(work->job, work->room, work->job->base[X]);
+  for (const part *own = work->parts; own < work->parts + work->count; own++) {
+    total->skipped |= own->state.skipped;
+    for (const logged_run *run = own->log; run < own->log + own->logged; run++) {
+      store_term(cell_sum(total->cells, run->target, kind), run->sum, kind);
+      ISA(close_run)(total, run->target);
+    }
+  }
+}
+
+static tsv_status tally_in_parts(const tsv_call *call, split_job *work) {
+  const addition *job = work->job;
+  const int64_t piece = ceil_div(job->index.count, work->count * PIECES_PER_PART);
+  work->length = piece * PIECES_PER_PART;
+  TSV_TRY(ISA(count_targets)(call, &job->index, (work->count - 1) * PIECES_PER_PART, piece,
+                             bit_length(job->index.axis.size - 1), &work->earlier));
+  void *scratch;
+  TSV_TRY(call->scratch(call, (size_t)(work->count * (part_bytes(work) + (int64_t)sizeof(part))),
+                        &scratch));
+  work->parts = scratch;
+  work->room = (char *)(work->parts + work->count);
+  tsv_cpu_parallel(call, work->count, work->length * INDEX_COST, tally_parts, work);
+  tsv_cpu_parallel(call, 1, 0, merge_logs, work);
+  return TSV_OK;
+}
+
+static void tally_whole(int64_t begin, int64_t end, void *arg) {
+  (void)begin, (void)end;
+  split_job *work = arg;
+  work->total = ISA(start_tally)(work->job, work->room, work->job->base[X]);
+  ISA(tally_terms)(&work->total, work->job->base[SOURCE], 0, work->job->index.count);
+}
+
+static void write_line(int64_t begin, int64_t end, void *arg) {
+  (void)begin, (void)end;
+  const split_job *work = arg;
+  ISA(finish_tally)(&work->total, work->job->base[X], work->job->base[OUT]);
+}
+
+static int64_t count_parts(const tsv_call *call, const indices *index) {
+  const int64_t most = index->count / (RUNS_PER_PART * RUN) / (int64_t)index->axis.size;
+  return max64(1, min64(most, tsv_cpu_threads_for(call, index->count)));
+}
+
+tsv_status ISA(add_tallied_line)(const tsv_call *call, const addition *job) {
+  split_job work = {.job = job, .count = count_parts(call, &job->index)};
+  if (work.count > 1) {
+    TSV_TRY(tally_in_parts(call, &work));
+  } else {
+    void *scratch;
+    TSV_TRY(call->scratch(call, (size_t)tally_bytes(job), &scratch));
+    work.room = scratch;
+    tsv_cpu_parallel(call, 1, 0, tally_whole, &work);
+  }
+  /* Nothing is written yet, so the pass doubles as the check. */
+  if (work.total.skipped) TSV_TRY(ISA(check_indices)(call, &job->index));
+  tsv_cpu_parallel(call, 1, 0, write_line, &work);
   return TSV_OK;
 }

@@ -6,7 +6,7 @@ enum { X, OUT, OPERANDS };
 
 enum {
   BLOCK_BYTES = 4096,
-  MOST_RUNS_AHEAD = 16,
+
 };
 
 /* The plan's axes, with the indexed one moved to where the output has it: last, or just before. */
@@ -27,15 +27,15 @@ typedef struct picks {
   bounds axis;
 } picks;
 
-/* These three write dense runs, with zeros for a skipped index, and say whether there was one. */
+/* The next four write dense runs, with zeros for a skipped index, and say whether there was one. */
 
-ALWAYS_INLINE bool pick_elements(char *to, picks from, int width) {
+ALWAYS_INLINE bool pick_spaced(char *to, picks from, int64_t step, int width) {
   bool skipped = false;
-#pragma GCC unroll 4
+#pragma GCC unroll 8
   for (int64_t i = 0; i < from.count; i++) {
     uint64_t target;
     if (find_target(from.raw + i, from.axis, &target)) {
-      memcpy(to + i * width, from.x + (int64_t)target * from.step, (size_t)width);
+      memcpy(to + i * width, from.x + (int64_t)target * step, (size_t)width);
     } else {
       memset(to + i * width, 0, (size_t)width);
       skipped = true;
@@ -44,9 +44,14 @@ ALWAYS_INLINE bool pick_elements(char *to, picks from, int width) {
   return skipped;
 }
 
+ALWAYS_INLINE bool pick_elements(char *to, picks from, int width) {
+  return from.step == width ? pick_spaced(to, from, width, width)
+                            : pick_spaced(to, from, from.step, width);
+}
+
 static bool pick_runs(char *to, picks from, int64_t bytes) {
   if (is_element_width(bytes)) return WITH_WIDTH(bytes, pick_elements, to, from);
-  const int64_t distance = min64(MOST_RUNS_AHEAD, PREFETCH_BYTES / bytes);
+  const int64_t distance = min64(MOST_ROWS_AHEAD, PREFETCH_BYTES / bytes);
   bool skipped = false;
   for (int64_t i = 0; i < from.count; i++, to += bytes) {
     if (distance && i + distance < from.known)
@@ -92,13 +97,24 @@ static void pick(const job *work, char *to, picks from, int64_t columns, int64_t
       memset(to + i * bytes, 0, (size_t)bytes);
 }
 
+/* Picks come in no order that the hardware could follow. So where they are many enough to use most
+ * of a line of `x`, each batch fetches its share of the next line. */
+static void prefetch_line_share(const job *work, const char *line, int64_t line_step, int64_t first,
+                                int64_t count) {
+  const int64_t size = (int64_t)work->index.axis.size, width = work->plan->width;
+  if (size > elements_in(NEAR_BYTES / 4, work->plan->width) || size / 4 > work->index.count) return;
+  const int64_t per_index = ceil_div(size * width, work->index.count);
+  if (first * per_index < size * width)
+    prefetch_run(line, line_step + first * per_index, min64(count * per_index, size * width));
+}
+
 static void gather_block(const job *work, const block *here, char *to) {
   const tsv_gather_plan *plan = work->plan;
   const patch x = block_patch(here, &work->grid, X, &plan->x, plan->width);
   const int64_t first = work->index_is_last ? here->column : here->row;
   const int64_t count = work->index_is_last ? here->size.columns : here->size.rows;
-  const int64_t known = min64(count + MOST_RUNS_AHEAD, work->index.count - first);
-  int64_t buffer[INDEX_BATCH + MOST_RUNS_AHEAD];
+  const int64_t known = min64(count + MOST_ROWS_AHEAD, work->index.count - first);
+  int64_t buffer[INDEX_BATCH + MOST_ROWS_AHEAD];
   picks from = {.x = x.at,
                 .step = stride(&plan->x, 0) * plan->width,
                 .raw = ISA(read_indices)(&work->index, first, known, buffer),
@@ -111,6 +127,7 @@ static void gather_block(const job *work, const block *here, char *to) {
   }
   for (int64_t row = 0; row < here->size.rows; row++) {
     from.x = x.at + row * x.row_step;
+    if (from.step == plan->width) prefetch_line_share(work, from.x, x.row_step, first, count);
     pick(work, to + row * count * plan->width, from, 1, 0);
   }
 }

@@ -5,7 +5,15 @@
 
 #include "copy/bytes.h"
 
-enum { INDEX_BATCH = 1024 };
+enum {
+  INDEX_BATCH = 1024,
+  INDEX_LINE = CACHE_LINE / sizeof(int64_t),
+  MOST_ROWS_AHEAD = 16,
+  /* Random access within this many bytes mostly stays in a core's own caches. */
+  NEAR_BYTES = 1 << 20,
+  /* What handling one index costs, as bytes moved. */
+  INDEX_COST = 16,
+};
 
 /* Term `position` goes to slice `target`; nowhere if that is not below the axis's size. */
 typedef struct entry {

@@ -2,58 +2,108 @@
 
 #include "copy/patch.h"
 
-enum { MOST_ROWS_AHEAD = 16 };
+/* One row to add, and the later one to fetch meanwhile. */
+typedef struct row_pair {
+  char *sums;
+  const char *terms;
+  int64_t later_sums, later_terms; /* in bytes from those */
+} row_pair;
 
-/* Meanwhile fetches the row that lies `ahead` bytes after `terms`. */
-ALWAYS_INLINE void add_dense_row(char *sums, const char *terms, int64_t ahead, int64_t count,
-                                 scalar alpha, tsv_dtype kind) {
+ALWAYS_INLINE void add_dense_row(row_pair row, int64_t count, scalar alpha, bool scatters,
+                                 tsv_dtype kind) {
   const int64_t lanes = sum_lanes(kind), width = term_width(kind), line = CACHE_LINE / width;
   int64_t i = 0;
   for (; i + line <= count; i += line) {
-    prefetch(terms, ahead + i * width);
+    prefetch(row.terms, row.later_terms + i * width);
+    if (scatters) prefetch(row.sums, row.later_sums + i * width);
     for (int64_t j = 0; j < line; j += lanes)
-      add_terms(sums + (i + j) * sum_width(kind), alpha, terms + (i + j) * width, kind);
+      add_terms(row.sums + (i + j) * sum_width(kind), alpha, row.terms + (i + j) * width, kind);
   }
-  prefetch(terms, ahead + count * width - 1);
+  prefetch(row.terms, row.later_terms + count * width - 1);
+  if (scatters) prefetch(row.sums, row.later_sums + count * width - 1);
   if (i == count) return;
-  prefetch(terms, ahead + i * width);
+  prefetch(row.terms, row.later_terms + i * width);
   for (; i + lanes <= count; i += lanes)
-    add_terms(sums + i * sum_width(kind), alpha, terms + i * width, kind);
+    add_terms(row.sums + i * sum_width(kind), alpha, row.terms + i * width, kind);
   for (; i < count; i++) {
-    add_term(sums + i * sum_width(kind), alpha, terms + i * width, kind);
+    add_term(row.sums + i * sum_width(kind), alpha, row.terms + i * width, kind);
     keep_loop_as_written();
   }
 }
 
-ALWAYS_INLINE void add_rows(char *sums, int64_t target_step, term_rows terms, const entry *entries,
-                            int64_t count, int64_t known, tsv_dtype kind) {
-  const int64_t bytes = terms.columns * term_width(kind);
-  const int64_t distance = min64(MOST_ROWS_AHEAD, 1 + PREFETCH_BYTES / bytes);
-  for (int64_t i = 0; i < count; i++) {
-    const uint64_t position = read_once(&entries[i].position);
-    if (position >= (uint64_t)terms.count) continue;
-    const entry later = entries[min64(i + distance, known - 1)];
-    const char *row = terms.at + (int64_t)position * terms.step;
-    char *to = sums;
-    if (target_step) {
-      to += (int64_t)entries[i].target * target_step;
-      prefetch_run(sums, (int64_t)later.target * target_step, bytes);
-    }
-    if (terms.column_step == term_width(kind)) {
-      const int64_t ahead = (int64_t)((later.position - position) * (uint64_t)terms.step);
-      add_dense_row(to, row, ahead, terms.columns, terms.alpha, kind);
-      continue;
-    }
-    for (int64_t j = 0; j < terms.columns; j++) {
-      add_term(to + j * sum_width(kind), terms.alpha, row + j * terms.column_step, kind);
-      keep_loop_as_written();
-    }
+ALWAYS_INLINE void add_strided_row(row_pair row, const term_rows *terms, tsv_dtype kind) {
+  for (int64_t i = 0; i < terms->columns; i++) {
+    add_term(row.sums + i * sum_width(kind), terms->alpha, row.terms + i * terms->column_step,
+             kind);
+    keep_loop_as_written();
   }
+}
+
+typedef enum row_method { SUM_DENSE, SCATTER_DENSE, STRIDED } row_method;
+
+ALWAYS_INLINE void add_rows_by(char *sums, int64_t target_step, term_rows terms,
+                               const entry *entries, int64_t count, int64_t known,
+                               row_method method, tsv_dtype kind) {
+  const entry *last = entries + known - 1;
+  for (const entry *next = entries; next < entries + count; next++) {
+    const uint64_t position = read_once(&next->position);
+    if (position >= (uint64_t)terms.count) continue;
+    const entry *later = last - next > terms.ahead ? next + terms.ahead : last;
+    const row_pair row = {
+        method == SUM_DENSE ? sums : sums + (int64_t)(next->target * (uint64_t)target_step),
+        terms.at + (int64_t)position * terms.step,
+        (int64_t)((later->target - next->target) * (uint64_t)target_step),
+        (int64_t)((later->position - position) * (uint64_t)terms.step)};
+    if (method == STRIDED)
+      add_strided_row(row, &terms, kind);
+    else
+      add_dense_row(row, terms.columns, terms.alpha, method == SCATTER_DENSE, kind);
+  }
+}
+
+ALWAYS_INLINE void add_rows(char *sums, int64_t target_step, const term_rows *terms,
+                            const entry *entries, int64_t count, int64_t known, tsv_dtype kind) {
+  if (terms->column_step != term_width(kind))
+    add_rows_by(sums, target_step, *terms, entries, count, known, STRIDED, kind);
+  else if (target_step && !is_half(kind))
+    add_rows_by(sums, target_step, *terms, entries, count, known, SCATTER_DENSE, kind);
+  else
+    add_rows_by(sums, 0, *terms, entries, count, known, SUM_DENSE, kind);
 }
 
 void ISA(add_rows)(char *sums, int64_t target_step, const term_rows *terms, const entry *entries,
                    int64_t count, int64_t known) {
-  WITH_KIND(terms->kind, add_rows, sums, target_step, *terms, entries, count, known);
+  WITH_KIND(terms->kind, add_rows, sums, target_step, terms, entries, count, known);
+}
+
+void ISA(add_sums)(char *to, const char *from, int64_t count, tsv_dtype kind) {
+  const term_rows row = {.at = from,
+                         .count = 1,
+                         .columns = count,
+                         .column_step = term_width(kind),
+                         .alpha = scalar_of(1, kind),
+                         .kind = kind};
+  ISA(add_rows)(to, 0, &row, &(entry){0, 0}, 1, 1);
+}
+
+void ISA(carry_run)(char *levels, const char *sums, uint32_t runs, int64_t count, tsv_dtype kind) {
+  const int64_t bytes = count * term_width(kind);
+  for (; runs % RUN != 1; runs /= RUN, sums = levels, levels += bytes) {
+    ISA(add_sums)(levels, sums, count, kind);
+    if (runs % RUN) return;
+  }
+  copy_bytes(levels, sums, bytes);
+}
+
+void ISA(fold_levels)(char *sums, const char *levels, uint32_t runs, int64_t count,
+                      tsv_dtype kind) {
+  for (; runs; runs /= RUN, levels += count * term_width(kind))
+    if (runs % RUN) ISA(add_sums)(sums, levels, count, kind);
+}
+
+void ISA(empty_sums)(char *sums, int64_t count, tsv_dtype kind) {
+  const scalar empty = empty_sum(kind);
+  copy_run(sums, term_width(kind), (const char *)&empty, 0, count, term_width(kind), false);
 }
 
 ALWAYS_INLINE void widen_halves(char *sums, const char *terms, int64_t step, int64_t count,

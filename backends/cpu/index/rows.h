@@ -10,6 +10,7 @@ typedef struct term_rows {
   const char *at;
   int64_t count, step;
   int64_t columns, column_step;
+  int64_t ahead; /* how many entries ahead to prefetch */
   scalar alpha;
   tsv_dtype kind;
 } term_rows;
@@ -20,6 +21,21 @@ void ISA(add_rows)(char *sums, int64_t target_step, const term_rows *terms, cons
                    int64_t count, int64_t known);
 
 void ISA(widen_row)(char *sums, const char *terms, int64_t step, int64_t count, tsv_dtype kind);
+
+/* Dense rows of `count` sums; `kind` is the adding type. */
+void ISA(add_sums)(char *to, const char *from, int64_t count, tsv_dtype kind);
+
+/* A target's count of full runs, written in base RUN, says how many sums each upper level of its
+ * tree holds. So a run carries into `levels`, rows that need no clearing, as a digit does. */
+enum { RUN = TSV_INDEX_ADD_RUN, UPPER_LEVELS = 3, MOST_CARRIED_TERMS = INT32_MAX };
+
+/* `runs` includes this one. */
+void ISA(carry_run)(char *levels, const char *sums, uint32_t runs, int64_t count, tsv_dtype kind);
+
+/* Makes the open run's `sums` the total. */
+void ISA(fold_levels)(char *sums, const char *levels, uint32_t runs, int64_t count, tsv_dtype kind);
+
+void ISA(empty_sums)(char *sums, int64_t count, tsv_dtype kind);
 
 /* Both in place, on dense rows. */
 void ISA(narrow_row)(char *sums, int64_t count, tsv_dtype kind);

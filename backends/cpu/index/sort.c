@@ -5,9 +5,9 @@
 
 enum {
   INSERTION_SORTED = 32,
-  WIDEST_DIGIT = 16,
-  /* What handling one index costs, as bytes moved. */
-  INDEX_COST = 16,
+  NARROWEST_DIGIT = 5,
+  WIDEST_DIGIT = 13,
+
   /* Targets that share a counter give a bound, which stays tight with this many terms each. */
   TERMS_PER_COUNTER = 32,
 };
@@ -20,8 +20,6 @@ typedef struct pass {
   int shift, bits;
   uint64_t *counters; /* for each part, one a digit */
 } pass;
-
-static int bit_length(uint64_t value) { return value ? 64 - __builtin_clzll(value) : 0; }
 
 static pass first_pass(const tsv_call *call, const indices *index) {
   const int64_t parts = tsv_cpu_threads_for(call, index->count * INDEX_COST);
@@ -45,16 +43,18 @@ ALWAYS_INLINE void visit_part(pass work, int64_t part, action what) {
   const bounds axis = work.index->axis;
   const int64_t total = work.index->count, end = min64(total, (part + 1) * work.part_length);
   uint64_t *counters = what == LIST ? NULL : work.counters + (part << work.bits);
+  if (what == COUNT_NAMED) work.shift = 0, work.from = NULL;
   if (what == COUNT || what == COUNT_NAMED) memset(counters, 0, sizeof *counters << work.bits);
   int64_t buffer[INDEX_BATCH];
   for (int64_t first = part * work.part_length; first < end; first += INDEX_BATCH) {
     const int64_t count = min64(INDEX_BATCH, end - first);
-    if (work.from) {
+    if (what != LIST && work.from) {
       for (int64_t i = 0; i < count; i++)
         act(&work, counters, (uint64_t)total, work.from[first + i], what);
       continue;
     }
     const int64_t *raw = ISA(read_indices)(work.index, first, count, buffer);
+#pragma GCC unroll 4
     for (int64_t i = 0; i < count; i++) {
       const entry next = {target_or_size(raw + i, axis), (uint64_t)(first + i)};
       if (what != COUNT_NAMED || next.target < axis.size)
@@ -122,7 +122,8 @@ static void insertion_sort(entry *entries, int64_t count) {
 
 static tsv_status radix_sort(const tsv_call *call, pass work, entry *sorted) {
   const int key_bits = bit_length(work.index->axis.size);
-  const int64_t widest = min64(WIDEST_DIGIT, bit_length((uint64_t)work.part_length));
+  const int64_t widest =
+      max64(NARROWEST_DIGIT, min64(WIDEST_DIGIT, bit_length((uint64_t)work.part_length / 8)));
   const int64_t passes = ceil_div(key_bits, widest);
   work.bits = (int)ceil_div(key_bits, passes);
   const size_t counters = (size_t)work.parts << work.bits;
@@ -150,26 +151,28 @@ tsv_status ISA(sort_indices)(const tsv_call *call, const indices *index, entry *
   return TSV_OK;
 }
 
-tsv_status ISA(may_exceed_run)(const tsv_call *call, const indices *index, bool *exceeds) {
-  *exceeds = index->count > TSV_INDEX_ADD_RUN;
-  if (!*exceeds || (uint64_t)(index->count / TSV_INDEX_ADD_RUN) > index->axis.size) return TSV_OK;
-  pass work = first_pass(call, index);
-  work.bits = (int)min64(bit_length(index->axis.size - 1),
-                         bit_length((uint64_t)index->count / TERMS_PER_COUNTER));
-  work.parts = min64(work.parts, TERMS_PER_COUNTER);
-  work.part_length = ceil_div(index->count, work.parts);
+tsv_status ISA(count_targets)(const tsv_call *call, const indices *index, int64_t parts,
+                              int64_t part_length, int bits, counts *table) {
   void *scratch;
-  TSV_TRY(call->scratch(call, (size_t)work.parts * sizeof(uint64_t) << work.bits, &scratch));
-  work.counters = scratch;
+  TSV_TRY(call->scratch(call, (size_t)parts * sizeof(uint64_t) << bits, &scratch));
+  pass work = {.index = index,
+               .parts = parts,
+               .part_length = part_length,
+               .bits = bits,
+               .counters = scratch};
   run(call, &work, count_named);
+  *table = (counts){scratch, bits};
+  return TSV_OK;
+}
 
-  const int64_t digits = (int64_t)1 << work.bits;
-  *exceeds = false;
-  for (int64_t digit = 0; digit < digits; digit++) {
-    uint64_t terms = 0;
-    for (int64_t part = 0; part < work.parts; part++)
-      terms += work.counters[part * digits + digit];
-    *exceeds |= terms > TSV_INDEX_ADD_RUN;
-  }
+tsv_status ISA(bound_terms)(const tsv_call *call, const indices *index, int64_t *most) {
+  const int64_t parts = min64(first_pass(call, index).parts, TERMS_PER_COUNTER);
+  const int bits = (int)min64(bit_length(index->axis.size - 1),
+                              bit_length((uint64_t)index->count / TERMS_PER_COUNTER));
+  counts table;
+  TSV_TRY(ISA(count_targets)(call, index, parts, ceil_div(index->count, parts), bits, &table));
+  *most = 0;
+  for (int64_t digit = 0; digit < (int64_t)1 << bits; digit++)
+    *most = max64(*most, (int64_t)count_in_parts(&table, parts, digit));
   return TSV_OK;
 }

@@ -8,8 +8,27 @@
  */
 tsv_status ISA(sort_indices)(const tsv_call *call, const indices *index, entry *sorted);
 
-/* Whether some target may have more terms than one run holds; false is certain. Takes at most one
- * block of scratch. */
-tsv_status ISA(may_exceed_run)(const tsv_call *call, const indices *index, bool *exceeds);
+/* How often each target's low `bits` occur in each of some consecutive parts of the index. */
+typedef struct counts {
+  const uint64_t *counters;
+  int bits;
+} counts;
+
+static inline int bit_length(uint64_t value) { return value ? 64 - __builtin_clzll(value) : 0; }
+
+static inline uint64_t count_in_parts(const counts *table, int64_t parts, int64_t digit) {
+  uint64_t terms = 0;
+  for (int64_t part = 0; part < parts; part++)
+    terms += table->counters[(part << table->bits) + digit];
+  return terms;
+}
+
+/* These two take one block of scratch. */
+
+tsv_status ISA(count_targets)(const tsv_call *call, const indices *index, int64_t parts,
+                              int64_t part_length, int bits, counts *table);
+
+/* No target has more terms than `most`. The bound is close wherever it nears a run's length. */
+tsv_status ISA(bound_terms)(const tsv_call *call, const indices *index, int64_t *most);
 
 #endif
