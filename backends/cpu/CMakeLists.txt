@@ -24,7 +24,11 @@ endmacro()
 
 add_isa(portable)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
-  add_isa(avx2 -mavx2 -mfma -mf16c -mbmi -mbmi2 -mpopcnt)
+  set(avx2_flags -mavx2 -mfma -mf16c -mbmi -mbmi2 -mpopcnt)
+  add_isa(avx2 ${avx2_flags})
+  add_isa(avx512 ${avx2_flags} -mavx512f -mavx512bw -mavx512dq -mavx512vl)
+elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64")
+  add_isa(neon)
 endif()
 
 set(TENSIEVE_CPU_OBJECTS ${objects} PARENT_SCOPE)

@@ -35,26 +35,11 @@ ALWAYS_INLINE vbytes zip_high(vbytes a, vbytes b, int width) {
   }
 }
 
-/* In each lane, the even elements and then the odd ones. */
-ALWAYS_INLINE vbytes evens_first(vbytes v, int width) {
-  const __m128i of_1 = _mm_setr_epi8(0, 2, 4, 6, 8, 10, 12, 14, 1, 3, 5, 7, 9, 11, 13, 15);
-  const __m128i of_2 = _mm_setr_epi8(0, 1, 4, 5, 8, 9, 12, 13, 2, 3, 6, 7, 10, 11, 14, 15);
-  if (width >= 4) return width == 4 ? _mm256_shuffle_epi32(v, _MM_SHUFFLE(3, 1, 2, 0)) : v;
-  return _mm256_shuffle_epi8(v, _mm256_broadcastsi128_si256(width == 1 ? of_1 : of_2));
+ALWAYS_INLINE vbytes shuffle_lanes(vbytes v, __m128i order) {
+  return _mm256_shuffle_epi8(v, _mm256_broadcastsi128_si256(order));
 }
 
-ALWAYS_INLINE vbytes unzip_even(vbytes a, vbytes b, int width) {
-  return zip_low(evens_first(a, width), evens_first(b, width), 8);
-}
-
-ALWAYS_INLINE vbytes unzip_odd(vbytes a, vbytes b, int width) {
-  return zip_high(evens_first(a, width), evens_first(b, width), 8);
-}
-
-ALWAYS_INLINE __m128i load_low(const void *from, int bytes) {
-  if (bytes == 4) return _mm_loadu_si32(from);
-  return bytes == 8 ? _mm_loadl_epi64(from) : _mm_loadu_si128(from);
-}
+#include "vec/x86_move.h"
 
 ALWAYS_INLINE void store_low(void *to, __m128i v, int bytes) { memcpy(to, &v, (size_t)bytes); }
 
