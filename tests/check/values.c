@@ -54,7 +54,7 @@ tensor *random_scalar(const char *name, tsv_dtype dtype) {
   random_bytes(t->scalar, width);
   if (dtype == TSV_BOOL) t->scalar[0] &= 1;
   for (int64_t last = part - 1; last < width && dtype >= TSV_FLOAT16; last += part)
-    t->scalar[last] &= ~0x40; /* the exponent's top bit */
+    t->scalar[last] &= (char)~0x40; /* the exponent's top bit */
   return t;
 }
 
