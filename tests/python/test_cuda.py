@@ -1,5 +1,6 @@
 """Streams, graphs, late errors, transfers and memory on a CUDA device."""
 
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -61,18 +62,19 @@ BAD_SELECTION = """
 """
 
 
-@pytest.mark.usefixtures("cuda")
-def test_an_error_left_at_exit_is_a_warning():
-    process = run_script(BAD_SELECTION, TENSIEVE_SYNC="0")
-    assert not process.stdout
-    assert "RuntimeWarning: an error was never raised: index_select" in process.stderr
+def run_without_and_with_sync(script):
+    """Side by side, since a process spends seconds on starting PyTorch."""
+    with ThreadPoolExecutor() as pool:
+        return list(pool.map(lambda sync: run_script(script, TENSIEVE_SYNC=sync), "01"))
 
 
 @pytest.mark.usefixtures("cuda")
-def test_each_call_can_fail_for_itself():
-    process = run_script(BAD_SELECTION, TENSIEVE_SYNC="1")
-    assert process.stdout == "raised at once\n"
-    assert "never raised" not in process.stderr
+def test_an_error_is_a_warning_at_exit_unless_each_call_fails_for_itself():
+    late, at_once = run_without_and_with_sync(BAD_SELECTION)
+    assert not late.stdout
+    assert "RuntimeWarning: an error was never raised: index_select" in late.stderr
+    assert at_once.stdout == "raised at once\n"
+    assert "never raised" not in at_once.stderr
 
 
 @pytest.mark.parametrize("name", [name for name in CALLS if name not in ("copy", "fill")])
@@ -149,8 +151,7 @@ def test_graph_capture(name):
 
 
 @pytest.mark.usefixtures("cuda")
-@pytest.mark.parametrize("sync", ["0", "1"])
-def test_graph_capture_as_the_first_calls_of_a_process(sync):
+def test_graph_capture_as_the_first_calls_of_a_process():
     script = f"""
         import sys
         sys.path.insert(0, {str(Path(__file__).parent)!r})
@@ -158,7 +159,7 @@ def test_graph_capture_as_the_first_calls_of_a_process(sync):
         for name in sorted(CALLS, key=lambda name: name != "index_add"):
             check_replay(name)
     """
-    run_script(script, TENSIEVE_SYNC=sync)
+    run_without_and_with_sync(script)
 
 
 def test_a_captured_plan_and_its_late_error(cuda, torch):
