@@ -25,7 +25,7 @@ struct Device {
   int multiprocessors;
   int shared_bytes; // the most that one block may ask for
   int64_t l2_bytes;
-  bool has_clusters; // the card has them, and runs code that was compiled for them
+  int largest_cluster; // in blocks; 1 if the card has none, or runs code compiled without them
 };
 
 struct LaunchShape {

@@ -49,8 +49,13 @@ tsv_status read_facts(const Call &call, int device, Device &facts) {
   TSV_TRY(call.check(cudaDeviceGetAttribute(&cluster_launch, cudaDevAttrClusterLaunch, device)));
   TSV_TRY(call.check(cudaFuncGetAttributes(&code, probe)));
   facts.l2_bytes = l2_bytes;
-  facts.has_clusters = cluster_launch && code.ptxVersion >= 90;
-  return TSV_OK;
+  facts.largest_cluster = 1;
+  if (!cluster_launch || code.ptxVersion < 90) return TSV_OK;
+  cudaLaunchConfig_t launch = {};
+  launch.gridDim = launch.blockDim = kWarp;
+  TSV_TRY(
+      call.check(cudaFuncSetAttribute(probe, cudaFuncAttributeNonPortableClusterSizeAllowed, 1)));
+  return call.check(cudaOccupancyMaxPotentialClusterSize(&facts.largest_cluster, probe, &launch));
 }
 
 tsv_status make_fault_record(const Call &call, State &state) {

@@ -6,10 +6,12 @@
 
 namespace tsv::softmax {
 
+constexpr int kAcrossThreads = 256;
+
 struct AcrossLayout {
-  int block_rows; // a power of two; the tile is [column][block_rows]
-  bool packed;    // whether kPackedRows neighbours lie in one aligned pack of each operand
-  int states_offset, board_offset; // in shared memory, after the tile
+  int block_rows;                   // a power of two; the tile is [column][block_rows]
+  bool fetches_packs, writes_packs; // of kPackedRows neighbours, where the operands allow
+  int states_offset, board_offset;  // in shared memory, after the tile
 };
 
 template <typename In>
@@ -27,6 +29,12 @@ struct Spread {
         crew{static_cast<int>(threadIdx.x >> bits_of(side_by_side)),
              static_cast<int>(blockDim.x >> bits_of(side_by_side))} {}
 };
+
+// Only one thread of a row needs its sums.
+__host__ __device__ inline Team across_team(int threads, int block_rows) {
+  const int rows = min(block_rows, threads);
+  return {threads, rows, max(rows, kWarp)};
+}
 
 // The block's part of its rows, which it moves in packs of N rows.
 template <typename Op>
@@ -56,9 +64,9 @@ struct Strip {
   }
 
   // The thread's sums, over every lanes-th column of one row.
-  template <int N>
   __device__ auto sums(int row, const typename Op::Place &place, Crew crew,
                        Scaling<Real> scaling) const {
+    constexpr int N = kSwappableBatch;
     const int count = (share.length - crew.lane + crew.lanes - 1) >> bits_of(crew.lanes);
     const int step = crew.lanes * rows;
     const In *x = tile + crew.lane * rows + row;
@@ -80,7 +88,7 @@ struct Strip {
 
   template <int N>
   __device__ void write() const {
-    constexpr int kInFlight = !Op::kReadsY ? 1 : N == 1 ? 8 : 4;
+    constexpr int kInFlight = Op::kReadsY ? 8 : 1;
     each_pack<N>([&](int row, const typename Op::Place &place, Crew crew) {
       Row own[N];
 #pragma unroll
@@ -147,21 +155,21 @@ private:
 // A block owns one part of some neighbouring rows. A thread sums columns of one row, or several
 // short rows whole. It then writes columns of a pack of rows, with their states from shared memory.
 template <typename Op>
-__global__ void __launch_bounds__(kMaxThreads, resident_blocks<Op>(kMaxThreads))
+__global__ void __launch_bounds__(kAcrossThreads, sizeof(typename Op::Real) == 8 ? 2 : 3)
     across_rows(const __grid_constant__ Op op, const Cut<Op> parts, const AcrossLayout layout) {
   constexpr int kN = kPackedRows<typename Op::In>;
   const Share share = take_share(op, parts);
   const Strip<Op> strip = {
       op, share, layout.block_rows, reinterpret_cast<typename Op::In *>(shared_memory()),
       reinterpret_cast<typename Op::Row *>(shared_memory() + layout.states_offset)};
-  if (layout.packed)
+  if (layout.fetches_packs)
     strip.template fetch_tile<kN>();
   else
     strip.template fetch_tile<1>();
-  await_tiles(kMaxThreads);
+  await_tiles(kAcrossThreads);
 
   const Spread spread(strip.rows);
-  const Team team = {static_cast<int>(blockDim.x), spread.side_by_side};
+  const Team team = across_team(blockDim.x, strip.rows);
 #pragma unroll 1
   for (int row = spread.first_unit; row < strip.rows; row += team.rows) {
     const auto place = op.place(share.group * strip.rows + row, share.first, spread.crew.lane == 0);
@@ -169,18 +177,15 @@ __global__ void __launch_bounds__(kMaxThreads, resident_blocks<Op>(kMaxThreads))
     settle(op, state, place, parts, share.part, team, shared_memory() + layout.board_offset,
            [&](auto scaling) {
              if constexpr (kHasSums<Op>)
-               return op.ignores(place.at)
-                          ? typename Op::Sums{}
-                          : with_batch_for(share.length, [&](auto n) {
-                              return strip.template sums<n()>(row, place, spread.crew, scaling);
-                            });
+               return op.ignores(place.at) ? typename Op::Sums{}
+                                           : strip.sums(row, place, spread.crew, scaling);
            });
     if (Op::kWrites && place.leads) strip.states[row] = state;
   }
   if constexpr (Op::kWrites) {
     if (parts.pass == Pass::kSums) return;
     __syncthreads();
-    if (layout.packed)
+    if (layout.writes_packs)
       strip.template write<kN>();
     else
       strip.template write<1>();
@@ -198,47 +203,66 @@ bool packs_across(const Op &op, const T *operand, int which) {
                       reinterpret_cast<uintptr_t>(operand) % (N * sizeof(T)) == 0);
 }
 
-constexpr int kAcrossThreads = 256;
-constexpr int kSectorBytes = 32;
-constexpr int kStripBytes = 256;
-constexpr int kDoubleThreadsBytes = 100000;
-constexpr int kAcrossTileBytes = 64 << 10;
 constexpr int kShortTileBytes = 16 << 10;
+constexpr int kLongTileBytes = 64 << 10;
+constexpr int kStripRows = 64;
+constexpr int kSectorBytes = 32;
+constexpr int kElementsPerThread = 96;
 
-// Rows that are side by side in a tile should fill a cache line. Long ones make do with a sector,
-// if that lets them be read only once.
 template <typename Op>
-tsv_status launch_across(const Call &call, const Op &op) {
+struct StripShape {
+  int64_t rows;
+  Cut<Op> parts;
+};
+
+// The more rows lie side by side in a strip, the better device memory serves it. Long rows make do
+// with as few as fill a sector, if a cluster can then hold them.
+template <typename Op>
+StripShape<Op> shape_strip(const Device &device, const Op &op) {
   constexpr int kBytes = sizeof(typename Op::In);
   const int64_t row_bytes = op.width * kBytes, all_rows = power_of_two_at_least(op.rows.count);
   const auto rows_in = [&](int64_t bytes) {
-    return power_of_two_at_least(bytes / row_bytes + 1) / 2;
+    return std::min(power_of_two_at_least(bytes / row_bytes + 1) / 2, all_rows);
   };
-  const int64_t line_rows = std::min<int64_t>(kStripBytes / kBytes, all_rows);
-  const int64_t limit = cluster_limit(call.device);
-  const int64_t held_rows = rows_in(limit * kAcrossTileBytes);
-  const bool held = kHasSums<Op> && held_rows >= std::min<int64_t>(kSectorBytes / kBytes, all_rows);
+  const auto fills = [&](int64_t rows, int bytes) {
+    return rows * kBytes >= bytes || rows == all_rows;
+  };
+  const auto shape = [&](int64_t rows, int64_t most_parts, Pass pass) -> StripShape<Op> {
+    const int64_t parts = std::min(ceil_div(rows * row_bytes, kUsualTileBytes), most_parts);
+    return {rows, cut_into<Op>(op.width, parts, 1, pass)};
+  };
+  const int64_t best_rows =
+      std::max(rows_in(kShortTileBytes), std::min<int64_t>(kStripRows, all_rows));
+  if (!kHasSums<Op>) return shape(best_rows, INT64_MAX, Pass::kSingle);
 
-  int64_t rows = std::max(rows_in(kUsualTileBytes), line_rows);
-  if (rows > kAcrossThreads) rows = std::max<int64_t>(rows_in(kShortTileBytes), kAcrossThreads);
-  rows = std::min({rows, all_rows, held ? held_rows : rows});
-  const int64_t usual = ceil_div(rows * row_bytes, kUsualTileBytes);
-  const auto parts = cut_into<Op>(op.width, held ? std::min(usual, limit) : usual, 1,
-                                  held || !kHasSums<Op> ? Pass::kSingle : Pass::kSums);
+  const int64_t blocks = usual_cluster(device), most_blocks = device.largest_cluster;
+  const int64_t held = std::min(best_rows, rows_in(blocks * kLongTileBytes));
+  const int64_t most_held = std::min(best_rows, rows_in(most_blocks * kLongTileBytes));
+  if (fills(held, 2 * kSectorBytes)) return shape(held, blocks, Pass::kSingle);
+  if (Op::kWrites && fills(most_held, kSectorBytes))
+    return shape(most_held, most_blocks, Pass::kSingle);
+  return shape(best_rows, INT64_MAX, Pass::kSums);
+}
 
-  const int bytes = tile_bytes(rows * parts.length, kBytes);
-  const int threads = bytes > kDoubleThreadsBytes ? 2 * kAcrossThreads : kAcrossThreads;
-  const Team team = {threads, std::min(static_cast<int>(rows), threads)};
+template <typename Op>
+tsv_status launch_across(const Call &call, const Op &op) {
   constexpr int kN = kPackedRows<typename Op::In>;
-  const bool packed = rows >= kN && packs_across<kN>(op, op.x, kX) &&
-                      packs_across<kN>(op, op.y, kY) && packs_across<kN>(op, op.out, kOut);
-  const AcrossLayout layout = {static_cast<int>(rows), packed, bytes,
-                               bytes +
-                                   tile_bytes(Op::kWrites ? rows : 0, sizeof(typename Op::Row))};
-  return launch_parts(
-      call, across_rows<Op>,
-      {ceil_div(op.rows.count, rows), threads, layout.board_offset + team.board_bytes(parts)}, op,
-      parts, layout);
+  const auto [rows, parts] = shape_strip(call.device, op);
+  const int64_t elements = rows * parts.length;
+  const int threads =
+      elements > kElementsPerThread * kAcrossThreads / 2 ? kAcrossThreads : kAcrossThreads / 2;
+
+  AcrossLayout layout = {};
+  layout.block_rows = static_cast<int>(rows);
+  layout.fetches_packs = rows >= kN && packs_across<kN>(op, op.x, kX);
+  layout.writes_packs =
+      rows >= kN && packs_across<kN>(op, op.y, kY) && packs_across<kN>(op, op.out, kOut);
+  layout.states_offset = tile_bytes(elements, sizeof(typename Op::In));
+  layout.board_offset = layout.states_offset + tile_bytes(rows, sizeof(typename Op::Row));
+  const size_t shared_bytes =
+      layout.board_offset + across_team(threads, layout.block_rows).board_bytes(parts);
+  return launch_parts(call, across_rows<Op>, {ceil_div(op.rows.count, rows), threads, shared_bytes},
+                      op, parts, layout);
 }
 
 } // namespace tsv::softmax

@@ -137,8 +137,9 @@ __device__ void narrow_row(const Op &op, int64_t number, NarrowTiles<Op> row, Tw
   if constexpr (kHasSums<Op>) {
     const auto scaling = op.scaling(place.at);
     if (op.ignores(place.at)) own.count = 0;
-    auto sums =
-        with_batch_for(op.width, [&](auto n) { return sum_elements<n()>(op, row, own, scaling); });
+    auto sums = op.width <= kSwappableBatch / 2
+                    ? sum_elements<kSwappableBatch / 2>(op, row, own, scaling)
+                    : sum_elements<kSwappableBatch>(op, row, own, scaling);
     if (own.spacing > 1) sums.merge_lanes(1, own.spacing, scaling);
     op.close(state, place, sums);
   }
@@ -180,17 +181,18 @@ bool is_dense(const Op &op, int operand) {
     if (op.rows.axes[axis].strides[operand] != span) return false;
     span *= op.rows.axes[axis].extent.divisor;
   }
-  return op.width == 1 || op.steps[operand] == 1;
+  return op.steps[operand] == 1;
 }
 
-constexpr int kElementsPerLane = 24;
+constexpr int kElementsPerLane = 40; // half as many doubles
 constexpr int kNarrowTileBytes = 8 << 10;
 
 template <typename Op>
 tsv_status launch_narrow(const Call &call, const Op &op) {
   constexpr int kInBytes = sizeof(typename Op::In), kBankBytes = 128;
-  const int width = std::max(static_cast<int>(op.width), 1);
-  const int lanes = power_of_two_at_least(ceil_div(width, kElementsPerLane));
+  const int width = static_cast<int>(op.width);
+  const int lanes =
+      power_of_two_at_least(ceil_div(width * ceil_div(kInBytes, 4), kElementsPerLane));
   const int rows_at_once = kNarrowThreads / lanes;
   const int64_t to_fill_device =
       ceil_div(op.rows.count, rows_at_once * call.device.multiprocessors * 8);

@@ -13,11 +13,11 @@
 namespace tsv::softmax {
 
 constexpr int kMaxThreads = 512;
-constexpr int kMaxCluster = 8;
+constexpr int kUsualCluster = 8; // larger ones are harder to place, and not every card has them
 
-// Six blocks with the usual tile share a multiprocessor, so that some load while others compute.
+// Four blocks with the usual tile share a multiprocessor, so that some load while others compute.
 // A larger tile is still better than a second pass.
-constexpr int kUsualTileBytes = 32 << 10;
+constexpr int kUsualTileBytes = 52 << 10;
 
 // For __launch_bounds__. Spilled registers are written to device memory, where they cost far more
 // than the lost threads, so doubles and the many outputs of a log-probability get more registers.
@@ -54,8 +54,9 @@ Cut<Op> cut_into(int64_t width, int64_t count, int grain, Pass pass) {
   return {static_cast<int>(length), Divider(ceil_div(width, length)), pass, nullptr};
 }
 
-// The most parts that one pass can handle.
-inline int cluster_limit(const Device &device) { return device.has_clusters ? kMaxCluster : 1; }
+inline int usual_cluster(const Device &device) {
+  return std::min(device.largest_cluster, kUsualCluster);
+}
 
 // What a block works on. The parts of a group of rows go to consecutive blocks.
 struct Share {
@@ -82,6 +83,7 @@ __device__ Share take_share(const Op &op, const Cut<Op> &parts) {
 struct Team {
   int threads;
   int rows;
+  int readers; // how many of them, from the first, need the merged sums: all, or a warp or more
 
   // The shared memory in which warps, and then blocks, leave their sums for each other.
   template <typename Op>
@@ -91,7 +93,7 @@ struct Team {
     return (warp_entries() + from_blocks) * sizeof(typename Op::Sums);
   }
 
-  // Gives each thread its row's sums over the team, and over the cluster if there is one. With no
+  // Gives each reader its row's sums over the team, and over the cluster if there is one. With no
   // results to write, only the cluster's first block gets them.
   template <typename Op, typename Sums, typename Real>
   __device__ Sums merge(Sums sums, Scaling<Real> scaling, const Cut<Op> &parts, int part,
@@ -99,13 +101,15 @@ struct Team {
     sums.merge_lanes(rows, min(threads, kWarp), scaling);
     if (warp_entries() > 0) sums = merge_block(sums, scaling, board);
     if (!parts.clustered()) return sums;
-    const int count = static_cast<int>(parts.count.divisor), readers = Op::kWrites ? count : 1;
+    const int count = static_cast<int>(parts.count.divisor), blocks = Op::kWrites ? count : 1;
     board += warp_entries();
-    post_to_cluster(sums, part, readers, board);
-    return part < readers ? merge_board(board, count * rows, scaling) : sums;
+    post_to_cluster(sums, part, blocks, board);
+    return part < blocks ? merge_board(board, count * rows, scaling) : sums;
   }
 
 private:
+  __device__ bool reads() const { return static_cast<int>(threadIdx.x) < readers; }
+
   __host__ __device__ int warp_entries() const {
     if (threads <= kWarp || threads == rows) return 0;
     return rows < kWarp ? threads / kWarp * rows : threads;
@@ -119,31 +123,31 @@ private:
     return merge_board(board, warp_entries(), scaling);
   }
 
-  // Posts on the boards of the first `readers` blocks, which wait for all posts. No block's memory
+  // Posts on the boards of the first `blocks`, which wait for all posts. No block's memory
   // is touched after that, so each may end when it likes.
   template <typename Sums>
-  __device__ void post_to_cluster(Sums sums, int part, int readers, Sums *board) const {
+  __device__ void post_to_cluster(Sums sums, int part, int blocks, Sums *board) const {
 #if __CUDA_ARCH__ >= 900
     const int row_bits = bits_of(rows);
     Sums *entry = board + part * rows + (threadIdx.x & (rows - 1));
     __cluster_barrier_wait();
 #pragma unroll 1
-    for (int block = threadIdx.x >> row_bits; block < readers; block += threads >> row_bits)
+    for (int block = reads() ? threadIdx.x >> row_bits : blocks; block < blocks;
+         block += readers >> row_bits)
       *static_cast<Sums *>(__cluster_map_shared_rank(entry, block)) = sums;
     __cluster_barrier_arrive();
-    if (part < readers) __cluster_barrier_wait();
+    if (part < blocks) __cluster_barrier_wait();
 #endif
   }
 
   // Entry i belongs to row i % rows. Each warp merges those of its own rows.
   template <typename Sums, typename Real>
   __device__ Sums merge_board(const Sums *board, int entries, Scaling<Real> scaling) const {
-    const int span = max(rows, kWarp);
-    const int first = threadIdx.x & (span - 1);
+    if (!reads()) return {};
+    const int span = max(rows, kWarp), first = threadIdx.x & (span - 1);
     Sums sums = first < entries ? board[first] : Sums{};
-#pragma unroll 1
-    for (int i = first + span; i < entries; i += span)
-      sums.merge(board[i], scaling);
+    if (entries > span)
+      sums.merge_list(board + first + span, (entries - first - 1) >> bits_of(span), span, scaling);
     sums.merge_lanes(rows, kWarp, scaling);
     return sums;
   }

@@ -32,7 +32,7 @@ __global__ void __launch_bounds__(kStreamedThreads, resident_blocks<Op>(kStreame
                                           op.mask ? op.mask + op.start(place, kMask) : nullptr,
                                           op.ignores(place.at) ? 0 : share.length};
   auto row = op.open(place);
-  settle(op, row, place, parts, share.part, {crew.lanes, 1}, shared_memory(),
+  settle(op, row, place, parts, share.part, {crew.lanes, 1, kWarp}, shared_memory(),
          [&](auto scaling) { return sum_stream<Op>(part, crew, scaling); });
 }
 
@@ -44,10 +44,11 @@ tsv_status launch_streamed(const Call &call, const Op &op) {
   const int64_t lanes = ceil_div(op.width, kBatch * kStreamedBatches);
   const int threads = std::clamp<int64_t>(power_of_two_at_least(lanes), kWarp, kStreamedThreads);
   const int64_t count = ceil_div(lanes, threads);
-  const Pass pass = count <= cluster_limit(call.device) ? Pass::kSingle : Pass::kSums;
+  const Pass pass = count <= usual_cluster(call.device) ? Pass::kSingle : Pass::kSums;
   const auto parts = cut_into<Op>(op.width, count, kGrain, pass);
   return launch_parts(call, streamed_rows<Op>,
-                      {op.rows.count, threads, Team{threads, 1}.board_bytes(parts)}, op, parts);
+                      {op.rows.count, threads, Team{threads, 1, kWarp}.board_bytes(parts)}, op,
+                      parts);
 }
 
 } // namespace tsv::softmax

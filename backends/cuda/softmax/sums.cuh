@@ -93,14 +93,6 @@ struct Batch {
   }
 };
 
-// Calls f(std::integral_constant<int, N>) with a batch size that wastes little on `count` values.
-template <typename F>
-__device__ auto with_batch_for(int64_t count, F f) {
-  if (count <= 2) return f(std::integral_constant<int, 2>{});
-  if (count <= 4) return f(std::integral_constant<int, 4>{});
-  return f(std::integral_constant<int, kSwappableBatch>{});
-}
-
 // How a row's distances from its maximum become exponents.
 template <typename Real>
 struct Scaling {
@@ -117,7 +109,11 @@ struct PlainSum {
     batch.replace_left_out(0);
     sum += batch.tree(Add{});
   }
-  __device__ void merge(PlainSum other, Scaling<Real>) { sum += other.sum; }
+  __device__ void merge_list(const PlainSum *others, int count, int step, Scaling<Real>) {
+#pragma unroll 4
+    for (int i = 0; i < count; ++i)
+      sum += others[i * step].sum;
+  }
   __device__ void merge_lanes(int low, int high, Scaling<Real>) {
     sum = across_lanes(sum, low, high, Add{});
   }
@@ -152,11 +148,19 @@ struct ExpSums {
     weighted += batch.dot(powers);
   }
 
-  __device__ void merge(ExpSums other, Scaling<Real> scaling) {
-    raise_max(fmax(max, other.max), scaling);
-    other.raise_max(max, scaling);
-    sum += other.sum;
-    weighted += other.weighted;
+  __device__ void merge_list(const ExpSums *others, int count, int step, Scaling<Real> scaling) {
+    Real highest = max;
+#pragma unroll 4
+    for (int i = 0; i < count; ++i)
+      highest = fmax(highest, others[i * step].max);
+    raise_max(highest, scaling);
+#pragma unroll 4
+    for (int i = 0; i < count; ++i) {
+      ExpSums other = others[i * step];
+      other.raise_max(highest, scaling);
+      sum += other.sum;
+      weighted += other.weighted;
+    }
   }
 
   __device__ void merge_lanes(int low, int high, Scaling<Real> scaling) {

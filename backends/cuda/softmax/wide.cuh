@@ -186,7 +186,7 @@ __global__ void __launch_bounds__(kMaxThreads, resident_blocks<Op>(kMaxThreads))
 
   char *board = shared_memory() + block_rows * layout.row_bytes;
   const auto own_sums = [&](auto scaling) { return sum_vectors<Op, false>(tiles, crew, scaling); };
-  if (!settle(op, row, place, parts, share.part, {lanes, 1}, board, own_sums)) return;
+  if (!settle(op, row, place, parts, share.part, {lanes, 1, lanes}, board, own_sums)) return;
   if constexpr (Op::kWrites) {
     tiles.length = length;
     RowWriter<Op>{op, row, tiles, op.y + op.start(place, kY), op.out + op.start(place, kOut)}.write(
@@ -196,7 +196,6 @@ __global__ void __launch_bounds__(kMaxThreads, resident_blocks<Op>(kMaxThreads))
 
 constexpr int kGrain = 128; // of a part: a whole number of cache lines in every operand
 constexpr int kMapTileBytes = 16 << 10;
-constexpr int kLargestSummedTile = 64 << 10;
 constexpr int kFewVectors = 10;
 constexpr int kManyVectors = 20;
 constexpr int kSmallestBlock = 64;
@@ -212,12 +211,18 @@ template <typename Op>
 Cut<Op> cut_wide_row(const Device &device, const Op &op) {
   const int64_t bytes = op.width * staged_bytes(op);
   const int64_t usual = ceil_div(bytes, kHasSums<Op> ? kUsualTileBytes : kMapTileBytes);
-  const int64_t limit = cluster_limit(device);
-  // Without results to write, two passes do not read anything twice.
-  const int64_t largest_tile = Op::kWrites ? device.shared_bytes * 3 / 4 : kLargestSummedTile;
-  if (!kHasSums<Op> || usual <= limit) return cut_into<Op>(op.width, usual, kGrain, Pass::kSingle);
-  if (bytes <= limit * largest_tile) return cut_into<Op>(op.width, limit, kGrain, Pass::kSingle);
-  return cut_into<Op>(op.width, usual, kGrain, Pass::kSums);
+  const int64_t blocks = usual_cluster(device), most_blocks = device.largest_cluster;
+  const auto into = [&](int64_t count, Pass pass) {
+    return cut_into<Op>(op.width, count, kGrain, pass);
+  };
+  // With tiles of these sizes, two blocks or one fit a multiprocessor.
+  const int64_t shared_tile = device.shared_bytes * 7 / 16, lone_tile = device.shared_bytes * 3 / 4;
+  if (!kHasSums<Op> || usual <= blocks) return into(usual, Pass::kSingle);
+  if (!Op::kWrites) return into(usual, Pass::kSums); // which reads nothing twice
+  if (bytes <= blocks * shared_tile) return into(blocks, Pass::kSingle);
+  if (bytes <= most_blocks * shared_tile) return into(most_blocks, Pass::kSingle);
+  if (bytes <= blocks * lone_tile) return into(blocks, Pass::kSingle);
+  return into(usual, Pass::kSums);
 }
 
 template <typename Op>
@@ -234,7 +239,8 @@ tsv_status launch_wide(const Call &call, const Op &op) {
 
   WideLayout layout = {__builtin_ctz(lanes), tile_bytes(length, sizeof(In)), 0};
   layout.row_bytes = layout.mask_offset + (op.mask ? tile_bytes(length, 1) : 0);
-  const size_t shared_bytes = block_rows * layout.row_bytes + Team{lanes, 1}.board_bytes(parts);
+  const size_t shared_bytes =
+      block_rows * layout.row_bytes + Team{lanes, 1, lanes}.board_bytes(parts);
   return launch_parts(call, wide_rows<Op>,
                       {ceil_div(op.rows.count, block_rows), threads, shared_bytes}, op, parts,
                       layout);
