@@ -1,4 +1,4 @@
-/* Folding `count` vectors, `step` apart, lane by lane. Four chains hide the latency. */
+/* Maxima and sums of `count` vectors that lie `step` apart, lane by lane. */
 #ifndef TSV_CPU_SOFTMAX_FOLD_H
 #define TSV_CPU_SOFTMAX_FOLD_H
 
@@ -6,6 +6,7 @@
 #include "vec/exp.h"
 
 enum {
+  /* Independent partial results, which hide the latency of a step. */
   CHAINS = 4,
   /* How many exponentials are added plainly before their sum joins the compensated one. */
   PLAIN_TERMS = 8,

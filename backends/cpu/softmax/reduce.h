@@ -1,11 +1,9 @@
-/* Reducing each row of a group to a few numbers.
- *
- * A tile is first staged in the computing type, with a neutral value in its masked places and after
- * the end of each line. Blocks are merged in a binary tree, whichever threads reduced them. */
+/* Reducing each row of a group to a few numbers. Blocks are merged in a binary tree, whichever
+ * threads reduced them. */
 #ifndef TSV_CPU_SOFTMAX_REDUCE_H
 #define TSV_CPU_SOFTMAX_REDUCE_H
 
-#include "softmax/fold.h"
+#include "softmax/stage.h"
 
 enum {
   NARROW_VECTORS = NARROW_TILE_BYTES / MATH_BYTES,
@@ -31,85 +29,6 @@ typedef struct reducer {
   reduction kind;
   const per_row *scale; /* from SCALED_EXP_SUM on */
 } reducer;
-
-ALWAYS_INLINE int64_t vectors_for(int64_t count) {
-  return (int64_t)(((uint64_t)count + LANES - 1) / LANES);
-}
-
-/* What becomes of the vectors of a line. */
-typedef enum staging { KEEP, KEEP_AND_FIND_MAX, ONLY_ADD } staging;
-
-typedef struct source {
-  tsv_dtype dtype;
-  const char *x, *mask;
-  int64_t ahead;
-  vreal neutral;
-} source;
-
-ALWAYS_INLINE vreal stage_vector(staging use, const source *from, int64_t i, int64_t count,
-                                 vreal *staged, vreal chain) {
-  vreal x = load_as(from->dtype, from->x + i * float_width(from->dtype), count);
-  if (from->mask) x = vselect(unmasked_lanes(from->mask + i, count), x, from->neutral);
-  if (count < LANES) x = vselect(first_lanes(count), x, from->neutral);
-  if (use != ONLY_ADD) vstore((real *)staged + i, x);
-  return fold_step(chain, x, use != ONLY_ADD);
-}
-
-ALWAYS_INLINE real stage_line(staging use, source from, int64_t length, vreal *staged) {
-  vreal chains[CHAINS] = {from.neutral, from.neutral, from.neutral, from.neutral};
-  int64_t i = 0;
-  for (; i + CHAINS * LANES <= length; i += CHAINS * LANES) {
-    const int64_t width = float_width(from.dtype);
-    for (int64_t k = 0; use != KEEP_AND_FIND_MAX && k < CHAINS * LANES * width; k += CACHE_LINE)
-      prefetch(from.x + i * width, from.ahead + k);
-#pragma GCC unroll 4
-    for (int k = 0; k < CHAINS; k++)
-      chains[k] = stage_vector(use, &from, i + k * LANES, LANES, staged, chains[k]);
-  }
-  vreal all = fold_chains(chains, use != ONLY_ADD);
-  for (; i + LANES <= length; i += LANES)
-    all = stage_vector(use, &from, i, LANES, staged, all);
-  if (i < length) all = stage_vector(use, &from, i, length & (LANES - 1), staged, all);
-  return fold_lanes(all, use != ONLY_ADD);
-}
-
-ALWAYS_INLINE void stage_lines(tsv_dtype dtype, staging use, const tile *part, int input,
-                               vreal *staged, real *found) {
-  const patch x = part->of[input], mask = part->of[MASK];
-  const extent size = part->size;
-  /* Exponentials will hide the wait for `x` better. */
-  const int64_t ahead = input == GRAD ? part->ahead[GRAD] : 0;
-  const vreal neutral = splat(input == GRAD ? 0 : -INFINITY);
-  for (int64_t line = 0; line < size.rows; line++, staged += vectors_for(size.columns)) {
-    const char *at = x.at + line * x.row_step, *mask_at = line_of(&mask, line);
-    const real folded =
-        mask_at
-            ? stage_line(use, (source){dtype, at, mask_at, ahead, neutral}, size.columns, staged)
-            : stage_line(use, (source){dtype, at, NULL, ahead, neutral}, size.columns, staged);
-    if (use != KEEP) found[line] = folded;
-  }
-}
-
-ALWAYS_INLINE void stage_as(tsv_dtype dtype, regime layout, const tile *part, int input,
-                            vreal *staged, summary *out) {
-  if (layout != ROWS)
-    stage_lines(dtype, KEEP, part, input, staged, NULL);
-  else if (input == X)
-    stage_lines(dtype, KEEP_AND_FIND_MAX, part, X, staged, out->max.row);
-  else
-    stage_lines(dtype, ONLY_ADD, part, GRAD, staged, out->sum.row);
-}
-
-/* Where lines are rows, this already finds their maxima, or their sums if the input is GRAD. */
-__attribute__((noinline)) static void stage(const job *work, const tile *part, int input,
-                                            vreal *staged, summary *out) {
-  if (REAL_BITS == 64 || work->dtype == REAL_DTYPE)
-    stage_as(REAL_DTYPE, work->regime, part, input, staged, out);
-  else if (work->dtype == TSV_BFLOAT16)
-    stage_as(TSV_BFLOAT16, work->regime, part, input, staged, out);
-  else
-    stage_as(TSV_FLOAT16, work->regime, part, input, staged, out);
-}
 
 ALWAYS_INLINE upcoming next_line(const reducer *task, const tile *part, int64_t line) {
   const patch *x = &part->of[X];
@@ -219,7 +138,7 @@ __attribute__((noinline)) static void reduce_block(const reducer *task, int64_t 
   if (work->regime == NARROW) part.size = flattened(part.size);
   const int64_t last = vectors_for(task->rows->rows) - 1;
   out->max.lanes[last] = out->sum.lanes[last] = out->weighted.lanes[last] = splat(0);
-  stage(work, &part, input, staged, out);
+  stage(work, &part, input, staged, input == GRAD ? out->sum.row : out->max.row);
   switch (task->kind) {
   case TOTAL: reduce_staged(TOTAL, task, &part, staged, out); break;
   case EXP_SUM: reduce_staged(EXP_SUM, task, &part, staged, out); break;

@@ -1,0 +1,87 @@
+/* Loading a tile in the computing type, with a neutral value in its masked places and in the lanes
+ * after the end of each line. What follows then knows nothing of types, masks or tails. */
+#ifndef TSV_CPU_SOFTMAX_STAGE_H
+#define TSV_CPU_SOFTMAX_STAGE_H
+
+#include "softmax/fold.h"
+
+ALWAYS_INLINE int64_t vectors_for(int64_t count) {
+  return (int64_t)(((uint64_t)count + LANES - 1) / LANES);
+}
+
+/* What becomes of the vectors of a line. */
+typedef enum staging { KEEP, KEEP_AND_FIND_MAX, ONLY_ADD } staging;
+
+typedef struct source {
+  tsv_dtype dtype;
+  const char *x, *mask;
+  int64_t ahead;
+  vreal neutral;
+} source;
+
+ALWAYS_INLINE vreal stage_vector(staging use, const source *from, int64_t i, int64_t count,
+                                 vreal *staged, vreal chain) {
+  vreal x = load_as(from->dtype, from->x + i * float_width(from->dtype), count);
+  if (from->mask) x = vselect(unmasked_lanes(from->mask + i, count), x, from->neutral);
+  if (count < LANES) x = vselect(first_lanes(count), x, from->neutral);
+  if (use != ONLY_ADD) vstore((real *)staged + i, x);
+  return fold_step(chain, x, use != ONLY_ADD);
+}
+
+ALWAYS_INLINE real stage_line(staging use, source from, int64_t length, vreal *staged) {
+  vreal chains[CHAINS] = {from.neutral, from.neutral, from.neutral, from.neutral};
+  int64_t i = 0;
+  for (; i + CHAINS * LANES <= length; i += CHAINS * LANES) {
+    const int64_t width = float_width(from.dtype);
+    for (int64_t k = 0; use != KEEP_AND_FIND_MAX && k < CHAINS * LANES * width; k += CACHE_LINE)
+      prefetch(from.x + i * width, from.ahead + k);
+#pragma GCC unroll 4
+    for (int k = 0; k < CHAINS; k++)
+      chains[k] = stage_vector(use, &from, i + k * LANES, LANES, staged, chains[k]);
+  }
+  vreal all = fold_chains(chains, use != ONLY_ADD);
+  for (; i + LANES <= length; i += LANES)
+    all = stage_vector(use, &from, i, LANES, staged, all);
+  if (i < length) all = stage_vector(use, &from, i, length & (LANES - 1), staged, all);
+  return fold_lanes(all, use != ONLY_ADD);
+}
+
+ALWAYS_INLINE void stage_lines(tsv_dtype dtype, staging use, const tile *part, int input,
+                               vreal *staged, real *found) {
+  const patch x = part->of[input], mask = part->of[MASK];
+  const extent size = part->size;
+  /* The next `x` is prefetched later, behind the exponentials. */
+  const int64_t ahead = input == GRAD ? part->ahead[GRAD] : 0;
+  const vreal neutral = splat(input == GRAD ? 0 : -INFINITY);
+  for (int64_t line = 0; line < size.rows; line++, staged += vectors_for(size.columns)) {
+    const char *at = x.at + line * x.row_step, *mask_at = line_of(&mask, line);
+    const real folded =
+        mask_at
+            ? stage_line(use, (source){dtype, at, mask_at, ahead, neutral}, size.columns, staged)
+            : stage_line(use, (source){dtype, at, NULL, ahead, neutral}, size.columns, staged);
+    if (use != KEEP) found[line] = folded;
+  }
+}
+
+ALWAYS_INLINE void stage_as(tsv_dtype dtype, regime layout, const tile *part, int input,
+                            vreal *staged, real *found) {
+  if (layout != ROWS)
+    stage_lines(dtype, KEEP, part, input, staged, found);
+  else if (input == X)
+    stage_lines(dtype, KEEP_AND_FIND_MAX, part, X, staged, found);
+  else
+    stage_lines(dtype, ONLY_ADD, part, GRAD, staged, found);
+}
+
+/* Where lines are rows, `found` gets their maxima, or their sums if the input is GRAD. */
+__attribute__((noinline)) static void stage(const job *work, const tile *part, int input,
+                                            vreal *staged, real *found) {
+  if (REAL_BITS == 64 || work->dtype == REAL_DTYPE)
+    stage_as(REAL_DTYPE, work->regime, part, input, staged, found);
+  else if (work->dtype == TSV_BFLOAT16)
+    stage_as(TSV_BFLOAT16, work->regime, part, input, staged, found);
+  else
+    stage_as(TSV_FLOAT16, work->regime, part, input, staged, found);
+}
+
+#endif
