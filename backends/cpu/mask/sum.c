@@ -125,6 +125,9 @@ static void take_line(const job *work, worker *self) {
                .terms_ahead = self->place.offset[TERMS] - offset[TERMS],
                .mask_ahead = self->place.offset[MASK] - offset[MASK]};
 
+  if (work->stream)
+    prefetch_stream_ends(work->start[REST], self->place.offset[REST], size.columns * work->width);
+
   bool to_sum = true, to_rest = false;
   if (work->start[MASK]) {
     const patch mask = {work->start[MASK] + offset[MASK], 0, work->step[MASK]};

@@ -104,7 +104,7 @@ static void describe(job *work, const request *wanted) {
   work->last_rows = wanted->shape[last];
   work->outer = walk_axes(wanted->shape, 1, last, OPERANDS, strides);
   const int64_t elements = work->outer.count * work->last_rows * work->length;
-  work->stream = work->operands[OUT].start && should_stream(elements, widths[OUT]);
+  work->stream = wanted->may_stream && should_stream(elements, widths[OUT]);
   work->team = NULL;
 }
 

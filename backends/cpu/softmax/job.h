@@ -81,6 +81,7 @@ typedef struct request {
   int rank;
   const int64_t *shape;
   const tsv_operand *operands[OPERANDS];
+  bool may_stream;
 } request;
 
 /* Picks a regime, and visits each group once. */

@@ -149,6 +149,8 @@ ALWAYS_INLINE void map_lines(variant v, const mapping *m) {
       constant[k] = splat(m->factors[k][m->varying ? 0 : number]);
       at.factors[k] = m->varying ? m->factors[k] : (const real *)&constant[k];
     }
+    if (m->stream)
+      prefetch_stream_ends(at.out, m->part.ahead[OUT], m->part.size.columns * float_width(v.out));
     map_line(v, &at, m->part.size.columns, CAN_STREAM && m->stream);
   }
 }

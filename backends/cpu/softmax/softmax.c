@@ -3,18 +3,23 @@
 #include "softmax/job.h"
 #include "softmax/targets.h"
 
+/* A target's gradient is stored last, and fetches its line back if that was streamed. Only a row
+ * this long makes up for it. */
+enum { STREAMED_LOGITS = 512 };
+
 static const softmax_visitors *visitors_for(tsv_dtype dtype) {
   return dtype == TSV_FLOAT64 ? &ISA(float64_softmax) : &ISA(float32_softmax);
 }
 
 static tsv_status run_softmax(const tsv_call *call, const tsv_softmax_plan *plan, visitor visit) {
-  const request wanted = {plan,
-                          visit,
-                          plan->dtype,
-                          plan->out_dtype,
-                          plan->rank,
-                          plan->shape,
-                          {&plan->x, &plan->grad, &plan->mask, &plan->out}};
+  const request wanted = {.plan = plan,
+                          .visit = visit,
+                          .dtype = plan->dtype,
+                          .out_dtype = plan->out_dtype,
+                          .rank = plan->rank,
+                          .shape = plan->shape,
+                          .operands = {&plan->x, &plan->grad, &plan->mask, &plan->out},
+                          .may_stream = true};
   return ISA(run_softmax_job)(call, &wanted);
 }
 
@@ -47,13 +52,15 @@ static tsv_status check_targets(const tsv_call *call, const tsv_log_prob_plan *p
 static tsv_status run_log_prob(const tsv_call *call, const tsv_log_prob_plan *plan, visitor visit) {
   static const tsv_operand absent;
   TSV_TRY(check_targets(call, plan));
-  const request wanted = {plan,
-                          visit,
-                          plan->dtype,
-                          plan->dtype,
-                          plan->rank,
-                          plan->shape,
-                          {&plan->logits, &absent, &plan->mask, &plan->logits_grad}};
+  const request wanted = {.plan = plan,
+                          .visit = visit,
+                          .dtype = plan->dtype,
+                          .out_dtype = plan->dtype,
+                          .rank = plan->rank,
+                          .shape = plan->shape,
+                          .operands = {&plan->logits, &absent, &plan->mask, &plan->logits_grad},
+                          .may_stream =
+                              address(&plan->logits_grad) && plan->shape[0] >= STREAMED_LOGITS};
   return ISA(run_softmax_job)(call, &wanted);
 }
 
