@@ -45,12 +45,12 @@ demo: library
 
 test: $(call packages,test) package
 	ctest --test-dir $(BUILD) --parallel $(JOBS) --output-on-failure
-	$(with_package) -m pytest
+	$(with_package) -m pytest -n $(JOBS)
 
 test-gpu: $(call packages,test) package
 	$(BUILD)/bin/quickstart cuda
 	ctest --test-dir $(BUILD) --parallel $(JOBS) --output-on-failure --label-regex gpu
-	$(with_package) -m pytest -m gpu
+	$(with_package) -m pytest -n $(JOBS) -m gpu
 
 bench: $(call packages,bench) package
 	$(with_package) -m bench $(ARGS)

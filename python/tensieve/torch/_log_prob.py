@@ -137,7 +137,7 @@ def target_log_prob(
     overwrites = inplace_backward and logits.requires_grad and torch.is_grad_enabled()
     hooks = torch.autograd.graph.disable_saved_tensors_hooks
     with hooks(_HOOKS_REFUSED) if overwrites else nullcontext():
-        results = _TargetLogProb.apply(logits, target, mask, temperature, wrapper, settings)  # type: ignore[no-untyped-call]
+        results = _TargetLogProb.apply(logits, target, mask, temperature, wrapper, settings)
     return LogProbs(*results)
 
 
