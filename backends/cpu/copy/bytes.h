@@ -7,6 +7,7 @@
 
 enum {
   MAX_WIDTH = 16,
+  SHORT_RUN_BYTES = 2 * MAX_WIDTH,
   /* How far ahead of a sequential read to prefetch. */
   PREFETCH_BYTES = 2048,
   /* From here on the C library's copy repays its call. */
@@ -61,6 +62,9 @@ ALWAYS_INLINE void copy_ends(char *to, const char *from, int64_t bytes, int size
   memcpy(to + bytes - size, from + bytes - size, (size_t)size);
 }
 
+/* That size, an element's width, for 2 to SHORT_RUN_BYTES bytes. */
+static inline int end_size(int64_t bytes) { return 1 << (31 - __builtin_clz((unsigned)bytes - 1)); }
+
 ALWAYS_INLINE void copy_bytes(char *to, const char *from, int64_t bytes) {
   if (bytes >= LONG_RUN_BYTES) {
     memcpy(to, from, (size_t)bytes);
@@ -83,6 +87,12 @@ ALWAYS_INLINE void copy_bytes(char *to, const char *from, int64_t bytes) {
   } else if (bytes == 1) {
     *to = *from;
   }
+}
+
+ALWAYS_INLINE void copy_byte_rows(char *to, int64_t to_step, const char *from, int64_t from_step,
+                                  int64_t rows, int64_t bytes) {
+  for (int64_t row = 0; row < rows; row++)
+    copy_bytes(to + row * to_step, from + row * from_step, bytes);
 }
 
 static inline int64_t bytes_to_line(const char *at) {

@@ -49,8 +49,9 @@ tsv_status ISA(copy)(const tsv_call *call, const void *untyped) {
   const bool joins = job.grid.column_stride[SOURCE] == 1 && job.grid.column_stride[OUT] == 1;
   const int rank = plan->rank - joins;
   const int64_t run_bytes = joins ? row_bytes : plan->width;
+  const int64_t widest = job.stream ? WIDEST_TILED_RUN : 2 * CACHE_LINE;
 
-  if (total_elements(&job.grid) > UNTILED_ELEMENTS && run_bytes <= WIDEST_TILED_RUN &&
+  if (total_elements(&job.grid) > UNTILED_ELEMENTS && run_bytes <= widest &&
       is_transposed(&plan->source, rank))
     ISA(copy_tiles)(call, plan, rank, run_bytes, job.stream);
   else

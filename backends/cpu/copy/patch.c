@@ -8,8 +8,7 @@ enum {
 };
 
 static void copy_rows(patch to, patch from, int64_t rows, int64_t bytes) {
-  for (int64_t row = 0; row < rows; row++)
-    copy_bytes(to.at + row * to.row_step, from.at + row * from.row_step, bytes);
+  copy_byte_rows(to.at, to.row_step, from.at, from.row_step, rows, bytes);
 }
 
 static void stream_rows(patch to, patch from, int64_t rows, int64_t bytes) {

@@ -34,12 +34,6 @@ static inline void copy_run(char *to, int64_t to_step, const char *from, int64_t
   ISA(copy_patch)(&to_row, &from_row, (extent){1, count}, width, stream);
 }
 
-static inline void copy_byte_rows(char *to, int64_t to_pitch, const char *from, int64_t from_pitch,
-                                  extent size, bool stream) {
-  const patch to_rows = {to, to_pitch, 1}, from_rows = {(char *)from, from_pitch, 1};
-  ISA(copy_patch)(&to_rows, &from_rows, size, 1, stream);
-}
-
 /* Room for a dense copy of one input's patches. It remembers the latest, so that a broadcast input
  * is written out only once. */
 typedef struct inlet {

@@ -18,6 +18,12 @@ enum {
   CACHE_WAYS = 8,
 };
 
+static void copy_pieces(char *to, int64_t to_step, const char *from, int64_t from_step,
+                        int64_t count, int64_t bytes) {
+  if (to_step == bytes && from_step == bytes) bytes *= count, count = 1;
+  copy_byte_rows(to, to_step, from, from_step, count, bytes);
+}
+
 /* ---- Reading --------------------------------------------------------------------------------- */
 
 typedef struct line_list {
@@ -67,8 +73,7 @@ static patch read_tile(const tiling *job, const tile *here, char *buffer) {
     if (next.count == here->size.rows && !job->aliased && fills_vectors(here->size, job->width) &&
         (next.step[SOURCE] == bytes || !is_short_axis(here->size.columns, job->width)))
       return (patch){from + next.offset[SOURCE], next.step[SOURCE], job->width};
-    copy_byte_rows(to, pitch, from + next.offset[SOURCE], next.step[SOURCE],
-                   (extent){next.count, bytes}, false);
+    copy_pieces(to, pitch, from + next.offset[SOURCE], next.step[SOURCE], next.count, bytes);
     to += next.count * pitch;
   }
   return (patch){buffer, pitch, job->width};
@@ -101,7 +106,7 @@ static void write_strip(const tiling *job, char *to, stepper *columns, const cha
     char *first = to + next.offset[OUT];
     const int64_t bytes = size.rows * job->width, step = next.step[OUT];
     if (!job->stream)
-      copy_byte_rows(first, step, strip, pitch, (extent){next.count, bytes}, false);
+      copy_pieces(first, step, strip, pitch, next.count, bytes);
     else if (step == bytes && pitch == bytes)
       stream_piece(first, strip, next.count * bytes, size.columns * step, ahead);
     else

@@ -6,6 +6,8 @@ enum {
   SIDE_BYTES = 1024,
   /* A dense matrix with fewer elements does not repay staging. */
   STAGED_ELEMENTS = 256,
+  /* Moving a piece costs about what listing this many elements does. */
+  PIECE_ELEMENTS = 12,
   LISTED_SIDE = 256,
   LISTED_ROWS = 32,
   LISTED_ELEMENTS = 2048,
@@ -73,14 +75,22 @@ static void make_list(list *places, const axes *side, int64_t first, int64_t cou
   }
 }
 
+/* `size` is the width if `exact`; else that of a run's ends, or 0 for a long one. */
 ALWAYS_INLINE void move_listed(const tile *here, const list *outer, const list *inner,
-                               int64_t width) {
+                               int64_t width, bool exact, int size) {
   const int64_t count = inner->count;
   for (int64_t i = 0; i < outer->count; i++) {
     char *to = here->at[OUT] + outer->offset[OUT][i];
     const char *from = here->at[SOURCE] + outer->offset[SOURCE][i];
-    for (int64_t j = 0; j < count; j++)
-      copy_bytes(to + inner->offset[OUT][j], from + inner->offset[SOURCE][j], width);
+#pragma GCC unroll 2
+    for (int64_t j = 0; j < count; j++) {
+      char *place = to + inner->offset[OUT][j];
+      const char *element = from + inner->offset[SOURCE][j];
+      if (size)
+        copy_ends(place, element, exact ? size : width, size);
+      else
+        copy_bytes(place, element, width);
+    }
   }
 }
 
@@ -96,15 +106,34 @@ static void move_listed_tiles(int64_t begin, int64_t end, void *arg) {
     const bool few_rows = rows.count <= SHORT_AXIS && rows.count < columns.count;
     const list *outer = few_rows ? &rows : &columns, *inner = few_rows ? &columns : &rows;
     if (is_element_width(job->width))
-      WITH_WIDTH(job->width, move_listed, &here, outer, inner);
+      WITH_WIDTH(job->width, move_listed, &here, outer, inner, job->width, true);
+    else if (job->width <= SHORT_RUN_BYTES)
+      WITH_WIDTH(end_size(job->width), move_listed, &here, outer, inner, job->width, false);
     else
-      move_listed(&here, outer, inner, job->width);
+      move_listed(&here, outer, inner, job->width, false, 0);
   }
 }
 
 static extent listed_tile(const tiling *job) {
   const extent size = fit_tile(job, LISTED_ELEMENTS, LISTED_ROWS, 1);
   return (extent){min64(size.rows, LISTED_SIDE), min64(size.columns, LISTED_SIDE)};
+}
+
+/* Whether a side's dense pieces are long, or follow each other in long stretches. */
+static bool has_long_pieces(const tiling *job, int side) {
+  const int64_t length = job->side[side].count, last = TSV_MAX_PLAN_RANK - 1;
+  const axes *across = &job->side[!side];
+  const bool joined = across->steps[side][last] == length * job->width;
+  return length >= PIECE_ELEMENTS || length * job->width >= CACHE_LINE ||
+         (length * across->shape[last] >= 4 * PIECE_ELEMENTS &&
+          (joined || 2 * length >= PIECE_ELEMENTS));
+}
+
+static bool repays_staging(const tiling *job) {
+  const int64_t rows = job->side[OUT].count, columns = job->side[SOURCE].count;
+  const bool shuffled = job->width < LANE_BYTES && is_element_width(job->width);
+  return rows > 1 && columns > 1 && rows * columns >= STAGED_ELEMENTS &&
+         (shuffled || job->stream) && has_long_pieces(job, SOURCE) && has_long_pieces(job, OUT);
 }
 
 void ISA(copy_tiles)(const tsv_call *call, const tsv_copy_plan *plan, int rank, int64_t run_bytes,
@@ -115,8 +144,7 @@ void ISA(copy_tiles)(const tsv_call *call, const tsv_copy_plan *plan, int rank, 
   job.width = run_bytes;
   job.stream = stream;
   choose_sides(&job, plan, rank, true);
-  const bool staged = job.side[SOURCE].count > 1 && job.side[OUT].count > 1 &&
-                      job.side[SOURCE].count * job.side[OUT].count >= STAGED_ELEMENTS;
+  const bool staged = repays_staging(&job);
   if (!staged) choose_sides(&job, plan, rank, false);
   if (staged)
     ISA(shape_staged_tiles)(&job);

@@ -6,6 +6,9 @@
 enum {
   /* Wider rows are read as fast in any order, and sorting writes each slice only once. */
   WIDEST_DIRECT_ROW = 512,
+  /* Rows this narrow are better tallied a column at a time than carried, or than sorted. */
+  FEW_COLUMNS = 3,
+  FEW_HALF_COLUMNS = 6,
 
 };
 
@@ -51,20 +54,21 @@ static regime choose_regime(const tsv_call *call, const addition *job, int64_t m
   const int64_t count = plan->index.count, size = plan->index.size;
   const int64_t columns = plan->shape[plan->rank - 1], row_bytes = columns * job->width;
   const bool one_line = plan->rank == 2 && columns == 1;
-  const bool along = is_innermost(&plan->out, plan->rank, plan->shape);
+  const bool along = is_innermost(&plan->out, plan->rank, plan->shape, plan->index.size);
   const bool in_output = !is_half(job->kind), one_run = most_terms <= RUN;
   const bool narrow =
       !along && stride(&plan->out, plan->rank - 1) == 1 && row_bytes <= WIDEST_DIRECT_ROW;
   const bool countable = count > RUN && count <= MOST_CARRIED_TERMS && count >= size / 2;
+  const bool as_lines = along || columns <= (in_output ? FEW_COLUMNS : FEW_HALF_COLUMNS);
 
   if (one_line && countable && count / 4 >= size) return TALLIED_LINE;
   if (in_output && one_run && one_line && size * job->width > NEAR_BYTES) return DIRECT_ROWS;
   if (in_output && one_run && along) return DIRECT_ELEMENTS;
   if (in_output && one_run && narrow) return DIRECT_ROWS;
+  if (as_lines && countable) return one_line ? TALLIED_LINE : TALLIED_LINES;
   if (in_output && narrow && countable && plan->rank == 2 &&
       most_terms <= count / tsv_cpu_threads_for(call, count * row_bytes))
     return CARRIED_ROWS;
-  if (along && countable && !one_line) return TALLIED_LINES;
   return GROUPED;
 }
 

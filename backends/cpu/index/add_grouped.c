@@ -10,6 +10,8 @@ enum {
   /* Columns that lie far apart each keep lines of their own in the cache. */
   SCATTERED_COLUMNS = 8,
   STACKED_ENTRIES = 64,
+  /* Narrower rows cost less to copy twice than one gap at a time. */
+  NARROWEST_GAP_ROW = 256,
 };
 
 typedef struct groups {
@@ -20,7 +22,7 @@ typedef struct groups {
   /* Two slices for each RUN entries: for a target's first run that starts there, and for a later
    * one. NULL where no target has several runs. */
   char *partials;
-  bool copies_gaps, stream;
+  bool copies_gaps, sums_in_output, stream;
 } groups;
 
 typedef struct slab {
@@ -67,8 +69,11 @@ static char *partial(const slab *part, int64_t start, bool is_first) {
 static void write_target(const groups *work, const slab *part, int64_t target, char *sums) {
   const int width = work->job->width;
   if (is_half(part->terms.kind)) ISA(narrow_row)(sums, part->terms.columns, part->terms.kind);
-  copy_run(part->out.at + target * part->out.row_step, part->out.column_step, sums, width,
-           part->terms.columns, width, work->stream);
+  char *to = part->out.at + target * part->out.row_step;
+  if (part->out.column_step != width || work->stream)
+    copy_run(to, part->out.column_step, sums, width, part->terms.columns, width, work->stream);
+  else if (to != sums)
+    copy_bytes(to, sums, part->terms.columns * width);
 }
 
 /* Copies the slices from `begin` up to the target of entry `next`. */
@@ -93,11 +98,14 @@ static void sum_run(const groups *work, const slab *part, run span, char *buffer
   const term_rows *terms = &part->terms;
   const bool whole = span.is_first && span.is_last;
   if (!whole && !part->partials) return; /* only if the entries changed */
-  char *sums = whole ? buffer : partial(part, span.start, span.is_first);
-  if (span.is_first) ISA(widen_row)
-  (sums, part->x.at + span.target * part->x.row_step, part->x.column_step, terms->columns,
-   terms->kind);
-  else ISA(empty_sums)(sums, terms->columns, sum_kind(terms->kind));
+  const char *old = part->x.at + span.target * part->x.row_step;
+  char *sums = !whole                 ? partial(part, span.start, span.is_first)
+               : work->sums_in_output ? part->out.at + span.target * part->out.row_step
+                                      : buffer;
+  if (!span.is_first)
+    ISA(empty_sums)(sums, terms->columns, sum_kind(terms->kind));
+  else if (sums != old)
+    ISA(widen_row)(sums, old, part->x.column_step, terms->columns, terms->kind);
   ISA(add_rows)
   (sums, 0, terms, work->entries + span.start, span.stop - span.start, terms->count - span.start);
   if (whole) write_target(work, part, span.target, sums);
@@ -189,7 +197,7 @@ tsv_status ISA(add_grouped)(const tsv_call *call, const addition *job) {
   const tsv_index_add_plan *plan = job->plan;
   const int64_t count = plan->index.count;
   const int width = sum_width(job->kind);
-  const bool scattered = is_innermost(&plan->out, plan->rank, plan->shape);
+  const bool scattered = is_innermost(&plan->out, plan->rank, plan->shape, plan->index.size);
   groups work = {
       .job = job, .outer = walk_slice(job, plan->rank - 1), .columns = plan->shape[plan->rank - 1]};
   work.slab_columns =
@@ -206,8 +214,11 @@ tsv_status ISA(add_grouped)(const tsv_call *call, const addition *job) {
   }
 
   /* Where most slices are named, copying them all first would write them twice. */
-  work.copies_gaps = !plan->in_place && !scattered && count >= plan->index.size / 4;
+  work.copies_gaps = !plan->in_place && !scattered && count >= plan->index.size / 4 &&
+                     work.columns * job->width >= NARROWEST_GAP_ROW;
   work.stream = work.copies_gaps && should_stream(plan->index.size * slice, job->width);
+  work.sums_in_output =
+      !is_half(job->kind) && !work.stream && stride(&plan->out, plan->rank - 1) == 1;
   if (!work.copies_gaps) ISA(copy_base)(call, job);
 
   const int64_t row_cost = max64(CACHE_LINE, 2 * work.slab_columns * job->width);

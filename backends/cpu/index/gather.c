@@ -6,6 +6,8 @@ enum { X, OUT, OPERANDS };
 
 enum {
   BLOCK_BYTES = 4096,
+  /* For blocks that are written in place, and so need not fit the buffer. */
+  DIRECT_BLOCK_BYTES = 32 << 10,
 
 };
 
@@ -22,79 +24,80 @@ typedef struct job {
 typedef struct picks {
   const char *x;
   int64_t step;
+  int64_t bytes, column_step; /* of one run */
   const int64_t *raw;
   int64_t count, known; /* `known` indices may be looked at, for prefetching */
   bounds axis;
+  bool far; /* whether the runs are worth prefetching */
 } picks;
 
-/* The next four write dense runs, with zeros for a skipped index, and say whether there was one. */
+/* How one run moves: as an element, as two ends, as any bytes, or with a stride. */
+typedef enum move { ELEMENT, ENDS, BYTES, STRIDED } move;
 
-ALWAYS_INLINE bool pick_spaced(char *to, picks from, int64_t step, int width) {
+/* Writes run `i`, or zeros for a skipped index, and says whether it was that. */
+ALWAYS_INLINE bool pick_one(char *to, const picks *from, int64_t i, move how, int width) {
+  const int64_t bytes = how == ELEMENT ? width : from->bytes;
+  to += i * bytes;
+  uint64_t target;
+  if (!find_target(from->raw + i, from->axis, &target)) {
+    memset(to, 0, (size_t)bytes);
+    return true;
+  }
+  const char *run = from->x + (int64_t)target * from->step;
+  switch (how) {
+  case ELEMENT: memcpy(to, run, (size_t)width); break;
+  case ENDS: copy_ends(to, run, bytes, width); break;
+  case BYTES: copy_bytes(to, run, bytes); break;
+  default: copy_run(to, width, run, from->column_step, elements_in(bytes, width), width, false);
+  }
+  return false;
+}
+
+ALWAYS_INLINE bool pick_by(char *to, picks from, move how, int width) {
+  const int64_t ahead =
+      how == BYTES && from.far ? min64(MOST_ROWS_AHEAD, PREFETCH_BYTES / from.bytes) : 0;
   bool skipped = false;
+  int64_t i = 0;
+  for (; how == ELEMENT && i + INDEX_LINE <= from.count; i += INDEX_LINE) {
+    prefetch(from.raw + i, PREFETCH_BYTES);
 #pragma GCC unroll 8
-  for (int64_t i = 0; i < from.count; i++) {
-    uint64_t target;
-    if (find_target(from.raw + i, from.axis, &target)) {
-      memcpy(to + i * width, from.x + (int64_t)target * step, (size_t)width);
-    } else {
-      memset(to + i * width, 0, (size_t)width);
-      skipped = true;
-    }
+    for (int j = 0; j < INDEX_LINE; j++)
+      if (pick_one(to, &from, i + j, how, width)) skipped = true;
+  }
+  for (; i < from.count; i++) {
+    if (ahead && i + ahead < from.known)
+      prefetch_run(from.x, (int64_t)((uint64_t)from.raw[i + ahead] * (uint64_t)from.step),
+                   from.bytes);
+    if (pick_one(to, &from, i, how, width)) skipped = true;
+    keep_loop_as_written();
   }
   return skipped;
 }
 
 ALWAYS_INLINE bool pick_elements(char *to, picks from, int width) {
-  return from.step == width ? pick_spaced(to, from, width, width)
-                            : pick_spaced(to, from, from.step, width);
+  if (from.step != width) return pick_by(to, from, ELEMENT, width);
+  from.step = width; /* now a constant */
+  return pick_by(to, from, ELEMENT, width);
 }
 
-static bool pick_runs(char *to, picks from, int64_t bytes) {
-  if (is_element_width(bytes)) return WITH_WIDTH(bytes, pick_elements, to, from);
-  const int64_t distance = min64(MOST_ROWS_AHEAD, PREFETCH_BYTES / bytes);
-  bool skipped = false;
-  for (int64_t i = 0; i < from.count; i++, to += bytes) {
-    if (distance && i + distance < from.known)
-      prefetch_run(from.x, (int64_t)((uint64_t)from.raw[i + distance] * (uint64_t)from.step),
-                   bytes);
-    uint64_t target;
-    if (find_target(from.raw + i, from.axis, &target)) {
-      copy_bytes(to, from.x + (int64_t)target * from.step, bytes);
-    } else {
-      memset(to, 0, (size_t)bytes);
-      skipped = true;
-    }
-  }
-  return skipped;
+static bool pick_runs(char *to, const picks *from, int width) {
+  if (from->column_step != width && from->bytes > width) return pick_by(to, *from, STRIDED, width);
+  if (is_element_width(from->bytes)) return WITH_WIDTH(from->bytes, pick_elements, to, *from);
+  if (from->bytes > SHORT_RUN_BYTES) return pick_by(to, *from, BYTES, width);
+  return WITH_WIDTH(end_size(from->bytes), pick_by, to, *from, ENDS);
 }
 
-static bool pick_strided(char *to, picks from, int64_t columns, int64_t column_step, int width) {
-  bool skipped = false;
-  for (int64_t i = 0; i < from.count; i++, to += columns * width) {
-    uint64_t target;
-    if (find_target(from.raw + i, from.axis, &target)) {
-      copy_run(to, width, from.x + (int64_t)target * from.step, column_step, columns, width, false);
-    } else {
-      memset(to, 0, (size_t)(columns * width));
-      skipped = true;
-    }
-  }
-  return skipped;
-}
-
-static void pick(const job *work, char *to, picks from, int64_t columns, int64_t column_step) {
+static void pick(const job *work, char *to, const picks *from) {
   const tsv_gather_plan *plan = work->plan;
-  const int64_t bytes = columns * plan->width;
-  const bool skipped = column_step == plan->width || columns == 1
-                           ? pick_runs(to, from, bytes)
-                           : pick_strided(to, from, columns, column_step, plan->width);
+  const bool skipped = pick_runs(to, from, plan->width);
   if (!work->scaled) return;
   const tsv_dtype kind = kind_of(plan->dtype);
-  ISA(scale_row)(to, from.count * columns, read_alpha(plan->alpha, kind), kind);
+  ISA(scale_row)
+  (to, elements_in(from->count * from->bytes, plan->width), read_alpha(plan->alpha, kind), kind);
   /* alpha times zero may be -0 or NaN. */
-  for (int64_t i = 0; skipped && i < from.count; i++)
-    if (target_or_size(from.raw + i, from.axis) == from.axis.size)
-      memset(to + i * bytes, 0, (size_t)bytes);
+  for (int64_t i = 0; skipped && i < from->count; i++)
+    if (target_or_size(from->raw + i, from->axis) == from->axis.size)
+      memset(to + i * from->bytes, 0, (size_t)from->bytes);
 }
 
 /* Picks come in no order that the hardware could follow. So where they are many enough to use most
@@ -117,18 +120,22 @@ static void gather_block(const job *work, const block *here, char *to) {
   int64_t buffer[INDEX_BATCH + MOST_ROWS_AHEAD];
   picks from = {.x = x.at,
                 .step = stride(&plan->x, 0) * plan->width,
+                .bytes = (work->index_is_last ? 1 : here->size.columns) * plan->width,
+                .column_step = x.column_step,
                 .raw = ISA(read_indices)(&work->index, first, known, buffer),
                 .count = count,
                 .known = known,
                 .axis = work->index.axis};
+  from.far = abs64(from.step) * (int64_t)from.axis.size > NEAR_BYTES;
   if (!work->index_is_last) {
-    pick(work, to, from, here->size.columns, x.column_step);
+    pick(work, to, &from);
     return;
   }
   for (int64_t row = 0; row < here->size.rows; row++) {
     from.x = x.at + row * x.row_step;
-    if (from.step == plan->width) prefetch_line_share(work, from.x, x.row_step, first, count);
-    pick(work, to + row * count * plan->width, from, 1, 0);
+    if (from.step == plan->width && work->stream)
+      prefetch_line_share(work, from.x, x.row_step, first, count);
+    pick(work, to + row * count * plan->width, &from);
   }
 }
 
@@ -164,15 +171,18 @@ static tsv_status gather(const tsv_call *call, const tsv_gather_plan *plan, bool
   TSV_TRY(ISA(check_indices)(call, &work.index));
   work.plan = plan;
   work.scaled = scaled;
-  work.index_is_last = is_innermost(&plan->out, plan->rank, plan->shape);
+  work.index_is_last = is_innermost(&plan->out, plan->rank, plan->shape, plan->shape[0]);
   arrange_axes(&work);
 
-  const int64_t per_index =
-      work.index_is_last ? 1 : min64(BLOCK_BYTES, plan->shape[plan->rank - 1]);
-  const int64_t limit = min64(elements_in(BLOCK_BYTES, plan->width), INDEX_BATCH * per_index);
+  const int last = plan->rank - 1;
+  work.stream = should_stream(walk_axes(plan->shape, 0, plan->rank, 0, NULL).count, plan->width);
+  const bool direct = !work.stream && work.strides[OUT][last] == 1 &&
+                      work.strides[OUT][last - 1] == work.shape[last];
+  const int64_t most = elements_in(direct ? DIRECT_BLOCK_BYTES : BLOCK_BYTES, plan->width);
+  const int64_t per_index = work.index_is_last ? 1 : min64(most, work.shape[last]);
+  const int64_t limit = min64(most, INDEX_BATCH * per_index);
   const int64_t *const strides[] = {work.strides[X], work.strides[OUT]};
   cut_blocks(&work.grid, plan->rank, work.shape, OPERANDS, strides, limit, limit);
-  work.stream = should_stream(total_elements(&work.grid), plan->width);
   const int64_t cost = 2 * plan->width + (int64_t)sizeof(int64_t) / per_index;
   tsv_cpu_parallel(call, work.grid.count, area(work.grid.most) * cost, gather_blocks, &work);
   return TSV_OK;

@@ -5,6 +5,7 @@
 #include "copy/bytes.h"
 #include "index/sort.h"
 #include "kernels.h"
+#include "vec/math.h"
 
 tsv_status ISA(open_indices)(const tsv_call *call, const tsv_indices *given, indices *index) {
   const bool wraps = !given->grouped && given->negative == TSV_NEGATIVE_WRAP;
@@ -53,6 +54,25 @@ static bool is_bad(int64_t raw, const indices *index) {
   return (raw < index->lowest) | (raw >= (int64_t)index->axis.size);
 }
 
+/* Most indices lie in [0, size), which the signs of i and of size - 1 - i show cheaply. */
+static bool are_plain(const int64_t *raw, int64_t count, uint64_t size) {
+  vu64 signs = {0};
+  int64_t i = 0;
+  for (; i + INDEX_LINE <= count; i += INDEX_LINE) {
+    prefetch(raw + i, PREFETCH_BYTES);
+    for (int j = 0; j < INDEX_LINE; j += F64_LANES) {
+      const vu64 values = (vu64)bits_load(raw + i + j, MATH_BYTES);
+      signs |= values | (size - 1 - values);
+    }
+  }
+  uint64_t any = 0;
+  for (; i < count; i++)
+    any |= (uint64_t)raw[i] >= size;
+  for (int lane = 0; lane < F64_LANES; lane++)
+    any |= signs[lane] >> 63;
+  return !any;
+}
+
 static void check_range(int64_t begin, int64_t end, void *arg) {
   check *work = arg;
   const indices index = *work->index;
@@ -60,10 +80,8 @@ static void check_range(int64_t begin, int64_t end, void *arg) {
   for (int64_t first = begin; first < end; first += INDEX_BATCH) {
     const int64_t count = min64(INDEX_BATCH, end - first);
     const int64_t *raw = ISA(read_indices)(&index, first, count, buffer);
-    int64_t bad = 0;
-    for (int64_t i = 0; i < count; i++)
-      bad += is_bad(raw[i], &index);
-    for (int64_t i = 0; bad && i < count; i++) {
+    if (are_plain(raw, count, index.axis.size)) continue;
+    for (int64_t i = 0; i < count; i++) {
       if (!is_bad(raw[i], &index)) continue;
       int64_t known = work->first_bad;
       while (first + i < known &&
@@ -77,7 +95,7 @@ static void check_range(int64_t begin, int64_t end, void *arg) {
 tsv_status ISA(check_indices)(const tsv_call *call, const indices *index) {
   if (index->sorted) return TSV_OK;
   check work = {index, index->count};
-  tsv_cpu_parallel(call, index->count, index->is_int64 ? 2 : 1, check_range, &work);
+  tsv_cpu_parallel(call, index->count, sizeof(int32_t), check_range, &work);
   const int64_t position = work.first_bad;
   if (position == index->count) return TSV_OK;
   int64_t buffer;

@@ -50,10 +50,12 @@ tsv_status ISA(check_indices)(const tsv_call *call, const indices *index);
 const int64_t *ISA(read_indices)(const indices *index, int64_t first, int64_t count,
                                  int64_t *buffer);
 
-/* Whether the output runs along the indexed axis, so that its slices are no rows in memory. */
-static inline bool is_innermost(const tsv_operand *out, int rank, const int64_t *shape) {
+/* Whether an output runs along the indexed axis, where it has `length`, so that its slices are no
+ * rows in memory. */
+static inline bool is_innermost(const tsv_operand *out, int rank, const int64_t *shape,
+                                int64_t length) {
   return shape[rank - 1] == 1 ||
-         (shape[0] > 1 && abs64(stride(out, 0)) < abs64(stride(out, rank - 1)));
+         (length > 1 && abs64(stride(out, 0)) < abs64(stride(out, rank - 1)));
 }
 
 ALWAYS_INLINE uint64_t read_once(const void *value) { return *(const volatile uint64_t *)value; }

@@ -81,10 +81,11 @@ ALWAYS_INLINE void finish_cells(tally state, const char *x, char *out, tsv_dtype
     const term_count count = *cell_count(state.cells, target, kind);
     if (count.runs) ISA(fold_levels)
     (sum, state.upper + target * UPPER_LEVELS * sum_width(kind), count.runs, 1, sum_kind(kind));
-    if (count.runs || count.open)
-      store_term(out + target * out_step, load_term(sum, sum_kind(kind)), kind);
-    else if (x != out)
-      memcpy(out + target * out_step, x + target * x_step, (size_t)term_width(kind));
+    /* No branch, as named and other targets come in no order. */
+    scalar unused;
+    char *const places[] = {(char *)&unused, out + target * out_step};
+    if (x != out) memcpy(places[1], x + target * x_step, (size_t)term_width(kind));
+    store_term(places[(count.runs | count.open) != 0], load_term(sum, sum_kind(kind)), kind);
   }
 }
 
