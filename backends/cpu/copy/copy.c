@@ -49,11 +49,13 @@ tsv_status ISA(copy)(const tsv_call *call, const void *untyped) {
   const bool joins = job.grid.column_stride[SOURCE] == 1 && job.grid.column_stride[OUT] == 1;
   const int rank = plan->rank - joins;
   const int64_t run_bytes = joins ? row_bytes : plan->width;
-  const int64_t widest = job.stream ? WIDEST_TILED_RUN : 2 * CACHE_LINE;
+  /* Scattered writes lose the cache's help sooner than sequential ones. */
+  const bool stream_tiles = should_stream(total_elements(&job.grid), 2 * plan->width);
+  const int64_t widest = stream_tiles ? WIDEST_TILED_RUN : 2 * CACHE_LINE;
 
   if (total_elements(&job.grid) > UNTILED_ELEMENTS && run_bytes <= widest &&
       is_transposed(&plan->source, rank))
-    ISA(copy_tiles)(call, plan, rank, run_bytes, job.stream);
+    ISA(copy_tiles)(call, plan, rank, run_bytes, stream_tiles);
   else
     tsv_cpu_parallel(call, job.grid.count, 2 * area(job.grid.most) * plan->width, copy_blocks,
                      &job);

@@ -174,7 +174,11 @@ static bool fits_buffers(const tiling *job) {
 void ISA(shape_staged_tiles)(tiling *job) {
   const int64_t width = job->width;
   const bool thin = min64(job->side[SOURCE].count, job->side[OUT].count) * width < CACHE_LINE;
-  const int64_t piece = width > MAX_WIDTH ? WIDE_OUT_PIECE_BYTES : OUT_PIECE_BYTES;
+  /* Pieces that start anywhere in a line have two partial ones to make up for. */
+  const bool ragged = job->side[OUT].count * width % CACHE_LINE;
+  const int64_t piece = width > MAX_WIDTH      ? WIDE_OUT_PIECE_BYTES
+                        : width >= 4 && ragged ? 2 * OUT_PIECE_BYTES
+                                               : OUT_PIECE_BYTES;
   const int64_t unit = ceil_div(thin ? max64(CACHE_LINE, PLANE_STEP) : CACHE_LINE, width);
   int64_t elements = (thin ? THIN_TILE_BYTES : TILE_BYTES) / width;
   do {

@@ -9,8 +9,9 @@ enum {
   /* Moving a piece costs about what listing this many elements does. */
   PIECE_ELEMENTS = 12,
   LISTED_SIDE = 256,
-  LISTED_ROWS = 32,
-  LISTED_ELEMENTS = 2048,
+  LISTED_ROWS = 96,
+  LISTED_BYTES = 16 << 10,
+  LISTED_AHEAD = 8,
 };
 
 /* ---- Choosing the sides ---------------------------------------------------------------------- */
@@ -82,7 +83,10 @@ ALWAYS_INLINE void move_listed(const tile *here, const list *outer, const list *
   for (int64_t i = 0; i < outer->count; i++) {
     char *to = here->at[OUT] + outer->offset[OUT][i];
     const char *from = here->at[SOURCE] + outer->offset[SOURCE][i];
-#pragma GCC unroll 2
+    const int64_t later = min64(i + LISTED_AHEAD, outer->count - 1);
+    prefetch(here->at[OUT], outer->offset[OUT][later] + inner->offset[OUT][0]);
+    prefetch(here->at[OUT], outer->offset[OUT][later] + inner->offset[OUT][count - 1]);
+#pragma GCC unroll 4
     for (int64_t j = 0; j < count; j++) {
       char *place = to + inner->offset[OUT][j];
       const char *element = from + inner->offset[SOURCE][j];
@@ -115,7 +119,8 @@ static void move_listed_tiles(int64_t begin, int64_t end, void *arg) {
 }
 
 static extent listed_tile(const tiling *job) {
-  const extent size = fit_tile(job, LISTED_ELEMENTS, LISTED_ROWS, 1);
+  const extent size = fit_tile(job, LISTED_BYTES / job->width,
+                               min64(LISTED_ROWS, ceil_div(LISTED_BYTES / 16, job->width)), 1);
   return (extent){min64(size.rows, LISTED_SIDE), min64(size.columns, LISTED_SIDE)};
 }
 

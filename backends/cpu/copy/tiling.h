@@ -49,6 +49,7 @@ ALWAYS_INLINE walk walk_group(const axes *group) {
 /* Tiles of about `elements`, with `rows` rows unless a small extent leaves room for more. */
 static inline extent fit_tile(const tiling *job, int64_t elements, int64_t rows, int64_t unit) {
   const extent whole = {job->side[OUT].count, job->side[SOURCE].count};
+  if (whole.rows < 2 * rows) rows = whole.rows; /* whole rows of the output may join */
   rows = min64(whole.rows, round_up(max64(rows, elements / whole.columns), unit));
   return (extent){rows, min64(whole.columns, round_up(max64(1, elements / rows), unit))};
 }
