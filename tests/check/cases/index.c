@@ -225,6 +225,17 @@ static void few_bins(problem *p) {
   set_problem(p, SHAPE(edge_length(500000, 1500000)), 0, graded_length(p, 1, 8000));
 }
 
+/* So many runs for each element that threads share them out. */
+static void long_histogram(problem *p) {
+  set_problem(p, SHAPE(between(140000, 500000)), 0, graded_length(p, 1, 120));
+}
+
+/* Narrow rows, of which some have several runs and none has most of the terms. */
+static void crowded_rows(problem *p) {
+  int64_t size = graded_length(p, 4, 100);
+  set_problem(p, SHAPE(size * between(200, 700), between(2, 24)), 0, size);
+}
+
 static void last_axis(problem *p) {
   int64_t count = graded_length(p, 4, 100000);
   set_problem(p, SHAPE(1 + groups_in(edge_length(20000, 500000), count), count), 1,
@@ -273,6 +284,8 @@ static const regime adds[] = {{"small", small, 60, LIGHT},
                               {"wide-duplicates", wide_duplicates, 1, HEAVY},
                               {"rows", rows, 12, HEAVY},
                               {"histogram", histogram, 8, HEAVY},
+                              {"long-histogram", long_histogram, 4, HEAVY},
+                              {"crowded-rows", crowded_rows, 6, HEAVY},
                               {"last-axis", last_axis, 8, HEAVY},
                               {"any-axis", any_axis, 6, HEAVY},
                               {"few-of-many", few_of_many, 3, HEAVY},
