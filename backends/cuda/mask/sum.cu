@@ -13,7 +13,7 @@ namespace {
 
 constexpr int kThreadBits = 8, kWarpBits = 5;
 static_assert(kThreads == 1 << kThreadBits && kWarp == 1 << kWarpBits);
-constexpr int64_t kUsualRounds = 8, kMostRounds = 32;
+constexpr int64_t kSplitRounds = 4, kUsualRounds = 8, kMostRounds = 32;
 constexpr int64_t kMostRestSteps = 512;
 constexpr int64_t kShortRestSteps = 32, kManyRestSums = 1 << 17;
 constexpr size_t kScratchAlignment = 256;
@@ -102,7 +102,7 @@ void share_threads(const Device &device, Stage &stage) {
   const bool whole =
       rounds * weight <= (kept_blocks >= filling_blocks ? kMostRounds : kUsualRounds);
   const int64_t per_split =
-      std::clamp<int64_t>(rounds * kept_blocks / filling_blocks, 2, kUsualRounds);
+      std::clamp<int64_t>(rounds * kept_blocks / filling_blocks, 2, kSplitRounds);
   stage.rounds = static_cast<int>(whole ? rounds : ceil_div(per_split, weight));
   stage.splits = ceil_div(rounds, stage.rounds);
 }

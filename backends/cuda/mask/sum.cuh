@@ -129,8 +129,8 @@ __device__ int pack_length(const Stage &stage, const Place &at, int steps) {
   return left < V ? static_cast<int>(left) : V;
 }
 
-// A few steps of a strand, all loaded before any is used.
-template <typename T, int V>
+// A few steps of a strand, all loaded before any is used. Streamed terms leave L2 to the mask.
+template <typename T, int V, bool Streamed>
 struct Batch {
   Bits<T, V> terms[kInFlight] = {};
   Bits<uint8_t, V> masks[kInFlight] = {};
@@ -156,8 +156,10 @@ struct Batch {
       return;
     }
 #pragma unroll
-    for (int k = 0; k < kInFlight; ++k, from += stage.step[kTerms])
-      if (lengths[k] > 0) terms[k] = *reinterpret_cast<const Bits<T, V> *>(from);
+    for (int k = 0; k < kInFlight; ++k, from += stage.step[kTerms]) {
+      const Bits<T, V> *word = reinterpret_cast<const Bits<T, V> *>(from);
+      if (lengths[k] > 0) terms[k] = Streamed ? __ldcs(word) : *word;
+    }
     if (!constant)
       load_masks<Bits<uint8_t, V>>(mask, stage.step[kMask]);
     else if (stage.mask)
@@ -179,7 +181,7 @@ __device__ void add_strand(const Stage &stage, const Place &at, Sums<T, V> &sums
   Sums<T, V> rest_sums;
 #pragma unroll 1
   for (int done = 0; done < (SumsRest ? stage.steps : kInFlight); done += kInFlight) {
-    const Batch<T, V> batch(stage, at, done);
+    const Batch<T, V, SumsRest> batch(stage, at, done);
     // Sums of a few first keep each chain of additions, and so the rounding error, short.
     Sums<T, V> few, few_rest;
 #pragma unroll
