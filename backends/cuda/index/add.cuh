@@ -8,17 +8,18 @@
 
 namespace tsv {
 
-enum AddOperand { kOld, kSource, kNew };
+enum AddOperand { kOld, kSource, kNew, kInRow };
+using Column = Offsets<4>;
 
 struct IndexAdd {
   Indices indices;
   const char *x; // null for zeros
   const char *source;
   char *out;
-  Offsets<3> slice_strides;
-  Walk<3> columns;
+  Offsets<4> slice_strides;
+  Walk<4> columns;
   int64_t inner_columns;
-  int64_t part_bytes; // between the parts of a row that one thread takes
+  int64_t row_bytes, part_bytes;
   int word, parts;
   tsv_dtype dtype;
   bool copies;  // whether slices that no index names go from x to out
@@ -26,32 +27,12 @@ struct IndexAdd {
   uint64_t alpha_bits;
 };
 
-// Calls add(load(locate(k))) for k from 0 to `length`, in order, with `Batch` loads in flight.
-template <int Batch, typename Locate, typename Load, typename Add>
-__device__ void add_in_order(int length, Locate locate, Load load, Add add) {
-#pragma unroll 1
-  for (int done = 0; done < length; done += Batch) {
-    const int left = length - done;
-    decltype(locate(0)) places[Batch] = {};
-    decltype(load(places[0])) values[Batch] = {};
-#pragma unroll
-    for (int k = 0; k < Batch; ++k)
-      if (k < left) places[k] = locate(int64_t{done} + k);
-#pragma unroll
-    for (int k = 0; k < Batch; ++k)
-      if (k < left) values[k] = load(places[k]);
-#pragma unroll
-    for (int k = 0; k < Batch; ++k)
-      if (k < left) add(values[k]);
-  }
-}
-
 // How a thread holds its share of a slice: P packs of V elements, one from each part of a row.
 template <typename T, int V, int P = 1>
 struct Share {
   using A = Arithmetic<T>;
   using Sum = typename A::Sum;
-  static constexpr int kInFlight = V > 8 ? 4 : 8 / P;
+  static constexpr int kInFlight = V > 8 || P > 1 ? 4 : 8;
 
   using Word = WordOf<sizeof(T) * V>;
   struct Terms {
@@ -59,24 +40,30 @@ struct Share {
   };
   using Sums = Pack<Sum, V * P>;
 
-  static __device__ Terms load(const IndexAdd &add, const char *at) {
-    Terms terms;
+  // The last part of a row may be short.
+  static __device__ bool has_part(const IndexAdd &add, const Column &at, int p) {
+    return p < P - 1 || P == 1 || at[kInRow] + p * add.part_bytes < add.row_bytes;
+  }
+
+  static __device__ Terms load(const IndexAdd &add, const Column &at, const char *from) {
+    Terms terms = {};
 #pragma unroll
-    for (int p = 0; p < P; ++p)
-      terms.parts[p] = *reinterpret_cast<const Word *>(at + p * add.part_bytes);
+    for (int p = 0; p < P; ++p, from += add.part_bytes)
+      if (has_part(add, at, p)) terms.parts[p] = *reinterpret_cast<const Word *>(from);
     return terms;
   }
 
-  static __device__ Terms load_old(const IndexAdd &add, Offsets<3> at, int64_t destination) {
-    return add.x ? load(add, add.x + at[kOld] + destination * add.slice_strides[kOld]) : Terms{};
+  static __device__ Terms load_old(const IndexAdd &add, const Column &at, int64_t destination) {
+    if (!add.x) return {};
+    return load(add, at, add.x + at[kOld] + destination * add.slice_strides[kOld]);
   }
 
-  static __device__ void store(const IndexAdd &add, Offsets<3> at, int64_t destination,
+  static __device__ void store(const IndexAdd &add, const Column &at, int64_t destination,
                                const Terms &terms) {
-    char *out = add.out + at[kNew] + destination * add.slice_strides[kNew];
+    char *to = add.out + at[kNew] + destination * add.slice_strides[kNew];
 #pragma unroll
-    for (int p = 0; p < P; ++p)
-      *reinterpret_cast<Word *>(out + p * add.part_bytes) = terms.parts[p];
+    for (int p = 0; p < P; ++p, to += add.part_bytes)
+      if (has_part(add, at, p)) *reinterpret_cast<Word *>(to) = terms.parts[p];
   }
 
   static __device__ Sums widen(const Terms &terms) {
@@ -123,13 +110,15 @@ struct Share {
 
   // Adds the `length` slices of the source at `positions`, which it keeps in bounds.
   template <typename Position>
-  static __device__ void add_run(const IndexAdd &add, Sums &sums, Offsets<3> at,
+  static __device__ void add_run(const IndexAdd &add, Sums &sums, const Column &at,
                                  const Position *positions, int length) {
     const char *column = add.source + at[kSource];
     const Position last = static_cast<Position>(add.indices.count - 1);
-    add_in_order<kInFlight>(
+    in_batches<kInFlight>(
         length, [&](int64_t k) { return positions[k]; },
-        [&](Position i) { return load(add, column + min(i, last) * add.slice_strides[kSource]); },
+        [&](Position i) {
+          return load(add, at, column + min(i, last) * add.slice_strides[kSource]);
+        },
         [&](const Terms &terms) { add_terms(add, sums, terms); });
   }
 
@@ -148,24 +137,9 @@ struct Share {
   }
 };
 
-// Adds `length` consecutive 4-byte terms from `first` on. It reads the whole vectors that hold
-// them.
-template <typename S>
-__device__ void add_words(const IndexAdd &add, typename S::Sums &sums, const uint4 *vectors,
-                          int64_t first, unsigned length) {
-  constexpr int kWords = kPerVector<uint32_t>;
-  int next = -static_cast<int>(first % kWords);
-  vectors += first / kWords;
-  add_in_order<8>(
-      ceil_div(static_cast<int>(length) - next, kWords), [&](int64_t k) { return k; },
-      [&](int64_t k) { return vectors[k]; },
-      [&](uint4 vector) {
-        for (const uint32_t word : {vector.x, vector.y, vector.z, vector.w})
-          if (static_cast<unsigned>(next++) < length) S::add_terms(add, sums, {{word}});
-      });
-}
-
 constexpr int kFewIndices = 1024;
+// The parts that add_grouped cuts a wide row of floats into, if it is read in vectors and if not.
+constexpr int kVectorParts = 2, kElementParts = 4;
 
 tsv_status add_few(const Call &call, const IndexAdd &add);
 bool suits_bins(const Call &call, const IndexAdd &add);

@@ -1,10 +1,6 @@
-// index_add of many 4-byte elements into a few thousand bins, with no sort of the whole.
-//
-// The order of additions only needs each bin's terms to be found by rising position. So each tile
-// of the source is sorted on its own, in one pass through shared memory, and a bin then collects
-// its short stretch of every tile. Neighbouring bins do so at the same time, and share the reads.
+// Sums each bin from its stretches of the sorted tiles.
 #include "index/add.cuh"
-#include "index/lanes.cuh"
+#include "index/bins.cuh"
 
 #include <cub/block/block_scan.cuh>
 
@@ -13,230 +9,65 @@
 namespace tsv {
 namespace {
 
-constexpr int kTileThreads = 512;
-constexpr int kTileWarps = kTileThreads / kWarp;
-constexpr int kItems = 60, kBatch = 20; // for each thread, and loaded at once
-constexpr int kTile = kTileThreads * kItems;
-constexpr int kRankBits = 11; // of an entry among those of its warp and bin
-constexpr unsigned kRankMask = (1u << kRankBits) - 1;
-static_assert(kItems * kWarp <= kRankMask && kTile <= UINT16_MAX);
+using namespace binning;
 
 constexpr int kThreads = 256;
 constexpr int kPiece = kRun * kRun;   // the entries of one bin that a block sums
 constexpr int kWindow = kWarp * kRun; // those of them that it holds at once
-constexpr int kLeastLanes = 8;        // that copy one stretch
 constexpr int64_t kLeastCount = 1 << 19;
 
-// Where a bin's entries lie in a sorted tile.
-struct alignas(4) Stretch {
-  uint16_t begin, length;
-};
-
-struct Range {
-  unsigned begin, length;
-};
-
-struct Bins {
-  int size, tiles;
-  uint32_t *words;    // the source, each tile sorted by bin
-  Stretch *stretches; // for each bin, of each tile
-  Range *bin_pieces;
-  unsigned *piece_bins, *piece_count;
-  uint32_t *piece_sums;
-};
-
-using Counts = Pack<uint16_t, kPerVector<uint16_t>>;
-
-// A warp's counts in vectors, with a last bin for the indices that have no place.
-__host__ __device__ int count_vectors(int size) { return size / kPerVector<uint16_t> + 1; }
-
-__device__ __noinline__ unsigned rank_among_peers(unsigned leader, uint16_t *count,
-                                                  unsigned earlier) {
-  const unsigned peers = lanes_with_same<kLaneBits>(leader);
-  __syncwarp();
-  if (threadIdx.x % kWarp == leader) *count = static_cast<uint16_t>(earlier + __popc(peers));
-  __syncwarp();
-  return earlier + lower_lanes(peers);
-}
-
-// How many of the warp's earlier entries went to this count. Lanes seldom share a bin, so each
-// writes the next count signed with its number, and only if one is overwritten do they confer.
-__device__ unsigned rank_in_warp(uint16_t *count) {
-  const unsigned lane = threadIdx.x % kWarp, earlier = *count & kRankMask;
-  __syncwarp();
-  *count = static_cast<uint16_t>((earlier + 1) | lane << kRankBits);
-  __syncwarp();
-  const unsigned leader = *count >> kRankBits;
-  return __all_sync(kAllLanes, leader == lane) ? earlier : rank_among_peers(leader, count, earlier);
-}
-
-// Sets each of the thread's entries, of which those below `left` exist, to its bin.
-template <typename Index>
-__device__ void load_bins(const Indices &indices, int64_t first, int left,
-                          unsigned (&entries)[kItems]) {
-  using Unsigned = std::make_unsigned_t<Index>;
-  const Index *values = static_cast<const Index *>(indices.values.data) + first;
-  const unsigned size = static_cast<unsigned>(indices.size);
-  const unsigned wrap = indices.negative == TSV_NEGATIVE_WRAP ? size : 0;
-#pragma unroll
-  for (int done = 0; done < kItems; done += kBatch) {
-    Index batch[kBatch];
-#pragma unroll
-    for (int k = 0; k < kBatch; ++k)
-      batch[k] = (done + k) * kWarp < left ? __ldcs(values + (done + k) * kWarp) : size;
-#pragma unroll
-    for (int k = 0; k < kBatch; ++k) {
-      const Unsigned place = static_cast<Unsigned>(batch[k]) + (batch[k] < 0 ? wrap : 0);
-      entries[done + k] = static_cast<unsigned>(min(place, Unsigned{size}));
-    }
-    __syncwarp(); // or the compiler starts more loads than it has registers for
-  }
-}
-
-// Appends to each entry its rank. Returns the highest bin.
-__device__ unsigned rank_entries(uint16_t *counts, unsigned (&entries)[kItems]) {
-  unsigned highest = 0;
-#pragma unroll
-  for (int item = 0; item < kItems; ++item) {
-    unsigned &entry = entries[item];
-    highest = max(highest, entry);
-    entry = entry << kRankBits | rank_in_warp(counts + entry);
-    asm volatile("" : "+r"(entry)); // keeps the two in one register
-  }
-  return highest;
-}
-
-// Moves each of the thread's words of the source to the place that its entry names.
-__device__ void stage_words(const uint32_t *words, int left, const unsigned (&entries)[kItems],
-                            uint32_t *staged) {
-#pragma unroll
-  for (int done = 0; done < kItems; done += kItems / 2) {
-    uint32_t batch[kItems / 2];
-#pragma unroll
-    for (int k = 0; k < kItems / 2; ++k)
-      batch[k] = (done + k) * kWarp < left ? __ldcs(words + (done + k) * kWarp) : 0;
-#pragma unroll
-    for (int k = 0; k < kItems / 2; ++k)
-      staged[entries[done + k]] = batch[k];
-  }
-}
-
-__device__ void add_counts(uint4 &sums, uint4 signed_counts) {
-  constexpr unsigned kPairMask = kRankMask << 16 | kRankMask;
-  sums = {sums.x + (signed_counts.x & kPairMask), sums.y + (signed_counts.y & kPairMask),
-          sums.z + (signed_counts.z & kPairMask), sums.w + (signed_counts.w & kPairMask)};
-}
-
-// Turns each warp's count of a bin into the place in the tile of its first such entry, and records
-// the tile's stretches. A thread owns a vector of bins.
-__device__ void place_bins(const Bins &bins, uint4 *counts) {
-  using Scan = cub::BlockScan<unsigned, kTileThreads, cub::BLOCK_SCAN_WARP_SCANS>;
-  __shared__ Scan::TempStorage storage;
-  const int vectors = count_vectors(bins.size);
-  unsigned placed = 0;
-  for (int vector = threadIdx.x; vector - static_cast<int>(threadIdx.x) < vectors;
-       vector += kTileThreads) {
-    uint4 totals = {};
-#pragma unroll 4
-    for (int warp = 0; warp < kTileWarps && vector < vectors; ++warp)
-      add_counts(totals, counts[warp * vectors + vector]);
-    const Counts lengths = same_bits<Counts>(totals);
-    const unsigned pairs = totals.x + totals.y + totals.z + totals.w;
-    unsigned next, total;
-    Scan(storage).ExclusiveSum((pairs & UINT16_MAX) + (pairs >> 16), next, total);
-    next += placed;
-    placed += total;
-
-    Counts begins;
-#pragma unroll
-    for (int i = 0; i < kPerVector<uint16_t>; next += lengths.of[i++]) {
-      const int64_t bin = vector * kPerVector<uint16_t> + i;
-      begins.of[i] = static_cast<uint16_t>(next);
-      if (bin < bins.size)
-        bins.stretches[bin * bins.tiles + blockIdx.x] = {begins.of[i], lengths.of[i]};
-    }
-    uint4 places = same_bits<uint4>(begins);
-#pragma unroll 4
-    for (int warp = 0; warp < kTileWarps && vector < vectors; ++warp) {
-      const uint4 in_warp = counts[warp * vectors + vector];
-      counts[warp * vectors + vector] = places;
-      add_counts(places, in_warp);
-    }
-    __syncthreads();
-  }
-}
-
-// A block sorts one tile. A warp ranks consecutive entries of it against counts of its own, whose
-// memory then holds the sorted words.
-__global__ void __launch_bounds__(kTileThreads, 1)
-    sort_tiles(const __grid_constant__ Indices indices, const uint32_t *source, const Bins bins) {
-  extern __shared__ uint4 memory[];
-  const int lane = threadIdx.x % kWarp, warp = threadIdx.x / kWarp;
-  const int vectors = count_vectors(bins.size);
-  const int64_t tile = static_cast<int64_t>(blockIdx.x) * kTile;
-  const int64_t first = tile + warp * kItems * kWarp + lane;
-  const int left = static_cast<int>(min(indices.count - first, int64_t{kTile}));
-  if (thread_number() == 0) *bins.piece_count = 0;
-  for (int vector = lane; vector < vectors; vector += kWarp)
-    memory[warp * vectors + vector] = {};
-  __syncwarp();
-
-  uint16_t *counts = reinterpret_cast<uint16_t *>(memory + warp * vectors);
-  unsigned entries[kItems];
-  if (indices.values.wide)
-    load_bins<int64_t>(indices, first, left, entries);
-  else
-    load_bins<int32_t>(indices, first, left, entries);
-  for (int i = lane * 16; i < min(left, kItems * kWarp); i += kWarp * 16)
-    prefetch(source + first - lane + i);
-  if (rank_entries(counts, entries) == indices.size) {
-#pragma unroll 1
-    for (int i = 0; i < min(left, kItems * kWarp); i += kWarp)
-      indices.checked_place(first + i);
-  }
-  __syncthreads();
-  place_bins(bins, memory);
-#pragma unroll
-  for (int item = 0; item < kItems; ++item)
-    entries[item] = counts[entries[item] >> kRankBits] + (entries[item] & kRankMask);
-  __syncthreads();
-  stage_words(source + first, left, entries, reinterpret_cast<uint32_t *>(memory));
-  __syncthreads();
-#pragma unroll 5
-  for (int vector = threadIdx.x; vector < kTile / kPerVector<uint32_t>; vector += kTileThreads)
-    reinterpret_cast<uint4 *>(bins.words + tile)[vector] = memory[vector];
-}
-
-// A warp counts one bin's entries and lists its pieces. Where they are listed changes no sum.
+// A block turns a vector of bins' begins into their stretches, a thread those of every few tiles,
+// and lists the bins' pieces. Where they are listed changes no sum.
 __global__ void __launch_bounds__(kThreads) list_pieces(const Bins bins) {
-  const int64_t bin = thread_number() / kWarp;
-  const unsigned lane = threadIdx.x % kWarp;
-  if (bin >= bins.size) return;
-  unsigned entries = 0, first = 0;
-#pragma unroll 16
-  for (int tile = lane; tile < bins.tiles; tile += kWarp)
-    entries += bins.stretches[bin * bins.tiles + tile].length;
-  const unsigned pieces = ceil_div(__reduce_add_sync(kAllLanes, entries), kPiece);
-  if (lane == 0) {
-    first = atomicAdd(bins.piece_count, pieces);
-    bins.bin_pieces[bin] = {first, pieces};
+  constexpr int kBins = kPerVector<uint16_t>;
+  static_assert(kThreads == kBins * kWarp);
+  __shared__ unsigned totals[kBins];
+  const int vectors = count_vectors(bins.size), first_bin = blockIdx.x * kBins;
+  const unsigned lane = threadIdx.x % kWarp, warp = threadIdx.x / kWarp;
+  if (lane == 0) totals[warp] = 0;
+  __syncthreads();
+  unsigned entries[kBins] = {};
+  for (int64_t tile = threadIdx.x; tile < bins.tiles; tile += kThreads) {
+    const uint4 *row = bins.begins + tile * vectors;
+    const uint4 vector = row[blockIdx.x];
+    const uint16_t next = static_cast<uint16_t>(row[min(blockIdx.x + 1, vectors - 1)].x);
+    const Counts begins = same_bits<Counts>(vector);
+#pragma unroll
+    for (int i = 0; i < kBins && first_bin + i < bins.size; ++i) {
+      const uint16_t length = (i + 1 < kBins ? begins.of[i + 1] : next) - begins.of[i];
+      bins.stretches[(first_bin + i) * int64_t{bins.row} + tile] = {begins.of[i], length};
+      entries[i] += length;
+    }
   }
-  first = __shfl_sync(kAllLanes, first, 0);
-  for (unsigned piece = lane; piece < pieces; piece += kWarp)
-    bins.piece_bins[first + piece] = static_cast<unsigned>(bin);
+#pragma unroll
+  for (int i = 0; i < kBins; ++i) {
+    const unsigned in_warp = __reduce_add_sync(kAllLanes, entries[i]);
+    if (lane == 0) atomicAdd(&totals[i], in_warp);
+  }
+  __syncthreads();
+
+  const unsigned bin = first_bin + warp, pieces = ceil_div(totals[warp], kPiece);
+  const unsigned first = __shfl_sync(
+      kAllLanes, lane == 0 && pieces > 1 ? atomicAdd(bins.later_count, pieces - 1) : 0, 0);
+  if (lane == 0 && bin < bins.size) bins.bin_pieces[bin] = {pieces, first};
+  for (unsigned later = lane; later + 1 < pieces; later += kWarp)
+    bins.later_bins[first + later] = bin;
 }
 
 // Sets starts[tile] to the number of the bin's entries in earlier tiles, up to the last and one.
 __device__ void number_entries(const Bins &bins, int64_t bin, unsigned *starts, uint16_t *begins) {
   using Scan = cub::BlockScan<unsigned, kThreads, cub::BLOCK_SCAN_WARP_SCANS>;
   __shared__ Scan::TempStorage storage;
-#pragma unroll 8
-  for (int tile = threadIdx.x; tile < bins.tiles; tile += kThreads) {
-    const Stretch stretch = same_bits<Stretch>(
-        __ldg(reinterpret_cast<const uint32_t *>(bins.stretches + bin * bins.tiles + tile)));
-    starts[tile] = stretch.length;
-    begins[tile] = stretch.begin;
-  }
+  const uint32_t *stretches = reinterpret_cast<const uint32_t *>(bins.stretches + bin * bins.row);
+  int next_tile = threadIdx.x;
+  in_batches<12>(
+      ceil_div(bins.tiles - next_tile, kThreads),
+      [&](int64_t k) { return stretches[threadIdx.x + k * kThreads]; },
+      [&](uint32_t bits) {
+        starts[next_tile] = same_bits<Stretch>(bits).length;
+        begins[next_tile] = same_bits<Stretch>(bits).begin;
+        next_tile += kThreads;
+      });
   __syncthreads();
   const int share = ceil_div(bins.tiles, kThreads) | 1; // odd, to spread over the banks
   const int first = threadIdx.x * share, end = min(first + share, bins.tiles);
@@ -256,23 +87,36 @@ __device__ void number_entries(const Bins &bins, int64_t bin, unsigned *starts, 
 // Each run is followed by a gap, so that lanes which sum one each use different banks.
 __device__ unsigned padded(unsigned entry) { return entry + entry / kRun * kPerVector<uint32_t>; }
 
-// Copies the bin's entries [begin, end) to `window`. A few lanes own each stretch.
-__device__ void collect(const Bins &bins, const unsigned *starts, const uint16_t *begins,
-                        unsigned begin, unsigned end, uint32_t *window) {
-  const int first = static_cast<int>(first_not_below(starts, bins.tiles, begin + 1)) - 1;
-  const int limit = static_cast<int>(first_not_below(starts, bins.tiles, end));
-  const int lane_bits = 31 - __clz(max(kThreads / (limit - first), kLeastLanes));
+// Writes to `window` where the bin's entries [begin, end) lie. A thread owns a stretch, or some
+// threads do if there are few.
+__device__ void locate_entries(const Bins &bins, const unsigned *starts, const uint16_t *begins,
+                               unsigned begin, unsigned end, uint32_t *window) {
+  const int found = first_not_below(starts, bins.tiles, threadIdx.x % 2 ? end : begin + 1);
+  const int first = __shfl_sync(kAllLanes, found, 0) - 1, limit = __shfl_sync(kAllLanes, found, 1);
+  const int lane_bits = 31 - __clz(max(kThreads / (limit - first), 1));
   const unsigned lanes = 1u << lane_bits;
   for (int tile = first + (threadIdx.x >> lane_bits); tile < limit; tile += kThreads >> lane_bits) {
-    const unsigned start = starts[tile], stop = min(starts[tile + 1], end);
-    const unsigned shift = tile * kTile + begins[tile] - start;
+    const unsigned start = starts[tile], stop = min(starts[tile + 1], end) - begin;
+    const unsigned shift = tile * kTile + begins[tile] - start + begin;
 #pragma unroll 1
-    for (unsigned entry = max(start, begin) + (threadIdx.x & (lanes - 1)); entry < stop;
-         entry += lanes)
-      __pipeline_memcpy_async(window + padded(entry - begin), bins.words + (shift + entry), 4);
+    for (int entry = max(start, begin) - begin + (threadIdx.x & (lanes - 1));
+         entry < static_cast<int>(stop); entry += lanes)
+      window[padded(entry)] = shift + entry;
   }
-  __pipeline_commit();
-  await_line();
+}
+
+// Replaces the window's first `length` places by the words that lie there.
+__device__ void fetch_entries(const Bins &bins, int length, uint32_t *window) {
+  static_assert(kThreads == kRun);
+  uint32_t *const column = window + threadIdx.x, *next = column;
+  in_batches<kWarp / 2>(
+      ceil_div(length - static_cast<int>(threadIdx.x), kRun),
+      [&](int64_t run) { return column[static_cast<unsigned>(run) * padded(kRun)]; },
+      [&](unsigned place) { return __ldg(bins.words + place); },
+      [&](uint32_t word) {
+        *next = word;
+        next += padded(kRun);
+      });
 }
 
 // A block sums one piece, a window at a time. Each lane of one warp sums a run of the window.
@@ -283,23 +127,36 @@ __global__ void __launch_bounds__(kThreads)
   extern __shared__ uint4 memory[];
   __shared__ uint4 window[(kWindow + kWarp * kPerVector<uint32_t>) / kPerVector<uint32_t>];
   __shared__ typename S::Sums run_sums[kRun];
-  if (blockIdx.x >= *bins.piece_count) return;
+  const int later = static_cast<int>(blockIdx.x) - bins.size;
+  if (later >= 0 && later >= *bins.later_count) return;
   unsigned *starts = reinterpret_cast<unsigned *>(memory);
   uint16_t *begins = reinterpret_cast<uint16_t *>(starts + bins.tiles + 1);
-  const unsigned bin = bins.piece_bins[blockIdx.x];
+  const unsigned bin = later < 0 ? blockIdx.x : bins.later_bins[later];
   const typename S::Terms old = S::load_old(add, {}, bin);
-  const unsigned begin = (blockIdx.x - bins.bin_pieces[bin].begin) * kPiece;
+  const unsigned begin = later < 0 ? 0 : (later - bins.bin_pieces[bin].first_later + 1) * kPiece;
   number_entries(bins, bin, starts, begins);
   const unsigned end = min(begin + kPiece, starts[bins.tiles]);
 
   for (unsigned next = begin; next < end; next += kWindow) {
-    collect(bins, starts, begins, next, min(next + kWindow, end),
-            reinterpret_cast<uint32_t *>(window));
+    const unsigned length = min(end - next, kWindow);
+    uint32_t *words = reinterpret_cast<uint32_t *>(window);
+    locate_entries(bins, starts, begins, next, next + length, words);
+    __syncthreads();
+    fetch_entries(bins, length, words);
+    __syncthreads();
     const unsigned run = next + threadIdx.x * kRun;
     if (threadIdx.x < kWarp && run < end) {
       typename S::Sums sums = run == 0 ? S::widen(old) : S::nothing();
-      add_words<S>(add, sums, window + padded(run - next) / kPerVector<uint32_t>, 0,
-                   min(end - run, kRun));
+      const unsigned terms = min(end - run, kRun), whole = terms / kPerVector<uint32_t>;
+      const uint4 *vectors = window + padded(run - next) / kPerVector<uint32_t>;
+#pragma unroll 8
+      for (unsigned k = 0; k < whole; ++k) {
+        const uint4 vector = vectors[k];
+        for (const uint32_t word : {vector.x, vector.y, vector.z, vector.w})
+          S::add_terms(add, sums, {{word}});
+      }
+      for (unsigned k = whole * kPerVector<uint32_t>; k < terms; ++k)
+        S::add_terms(add, sums, {{words[padded(run - next) + k]}});
       run_sums[(run - begin) / kRun] = sums;
     }
     __syncthreads();
@@ -318,20 +175,17 @@ __global__ void __launch_bounds__(kThreads)
   using S = Share<T, 1>;
   const int64_t bin = thread_number();
   if (bin >= bins.size) return;
-  const Range pieces = bins.bin_pieces[bin];
+  const Pieces pieces = bins.bin_pieces[bin];
+  const uint32_t *later = bins.piece_sums + bins.size + pieces.first_later;
   const auto add_pieces = [&](typename S::Sums &sums, int first, int length) {
     for (int piece = first; piece < first + length; ++piece)
-      S::add_sums(sums, same_bits<typename S::Sums>(bins.piece_sums[pieces.begin + piece]));
+      S::add_sums(
+          sums, same_bits<typename S::Sums>(piece == 0 ? bins.piece_sums[bin] : later[piece - 1]));
   };
-  if (pieces.length > 0)
-    S::store(add, {}, bin, S::sum_alone(S::narrow(S::nothing()), 0, pieces.length, add_pieces));
+  if (pieces.count > 0)
+    S::store(add, {}, bin, S::sum_alone(S::narrow(S::nothing()), 0, pieces.count, add_pieces));
   else if (add.copies)
     S::store(add, {}, bin, S::load_old(add, {}, bin));
-}
-
-size_t tile_shared_bytes(int size) {
-  return std::max<size_t>(kTileWarps * count_vectors(size) * kVectorBytes,
-                          kTile * sizeof(uint32_t));
 }
 
 size_t piece_shared_bytes(int64_t tiles) {
@@ -349,7 +203,7 @@ tsv_status launch_sums(const Call &call, const IndexAdd &add, const Bins &bins, 
 
 bool suits_bins(const Call &call, const IndexAdd &add) {
   const Indices &indices = add.indices;
-  const size_t room = call.device.shared_bytes - 1024;
+  const size_t room = call.device.shared_bytes - kReservedSharedBytes;
   return add.columns.count == 1 && add.word == sizeof(uint32_t) &&
          add.slice_strides[kSource] == add.word && indices.stride == 1 && !indices.header &&
          indices.count >= kLeastCount && indices.size > 0 && indices.size <= kTile &&
@@ -364,15 +218,19 @@ tsv_status add_bins(const Call &call, const IndexAdd &add) {
   Bins bins = {};
   bins.size = size;
   bins.tiles = static_cast<int>(tiles);
-  TSV_TRY(call.scratch(tiles * (kTile + size) + 2 * size + 2 * pieces + 1, &bins.words));
+  bins.row = ceil_div(bins.tiles, kWarp) * kWarp;
+  const int64_t begins = tiles * count_vectors(size), stretches = int64_t{bins.row} * size;
+  TSV_TRY(call.scratch(tiles * kTile + stretches + begins * kPerVector<uint32_t> + 2 * size +
+                           2 * pieces + 1,
+                       &bins.words));
   bins.stretches = reinterpret_cast<Stretch *>(bins.words + tiles * kTile);
-  bins.bin_pieces = reinterpret_cast<Range *>(bins.stretches + tiles * size);
-  bins.piece_bins = reinterpret_cast<unsigned *>(bins.bin_pieces + size);
-  bins.piece_sums = bins.piece_bins + pieces;
-  bins.piece_count = bins.piece_sums + pieces;
+  bins.begins = reinterpret_cast<uint4 *>(bins.stretches + stretches);
+  bins.bin_pieces = reinterpret_cast<Pieces *>(bins.begins + begins);
+  bins.later_bins = reinterpret_cast<unsigned *>(bins.bin_pieces + size);
+  bins.piece_sums = bins.later_bins + pieces;
+  bins.later_count = bins.piece_sums + pieces;
 
-  TSV_TRY(call.launch(sort_tiles, {tiles, kTileThreads, tile_shared_bytes(size)}, add.indices,
-                      reinterpret_cast<const uint32_t *>(add.source), bins));
+  TSV_TRY(sort_tiles(call, add.indices, reinterpret_cast<const uint32_t *>(add.source), bins));
   TSV_TRY(call.launch(list_pieces, {ceil_div(size, kThreads / kWarp), kThreads}, bins));
   return add.dtype == TSV_FLOAT32 ? launch_sums<float>(call, add, bins, pieces)
                                   : launch_sums<uint32_t>(call, add, bins, pieces);

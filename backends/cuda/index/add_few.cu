@@ -6,7 +6,7 @@
 namespace tsv {
 namespace {
 
-constexpr int kThreads = 256;
+constexpr int kThreads = 512;
 // An entry is a place above a position, so that sorting entries keeps positions in order. No axis
 // that fits in memory has a place too large for it.
 constexpr int kPositionBits = 10;
@@ -48,7 +48,7 @@ __global__ void __launch_bounds__(kThreads)
   __syncthreads();
   const auto start = [&](int64_t destination) {
     const uint64_t entry = static_cast<uint64_t>(destination) << kPositionBits;
-    return static_cast<int>(first_not_below(entries, add.indices.count, entry));
+    return first_not_below(entries, static_cast<int>(add.indices.count), entry);
   };
   for (int64_t number = thread_number(); number < slabs.cells; number += thread_count()) {
     const Cell cell = slabs.at(number);
@@ -56,7 +56,7 @@ __global__ void __launch_bounds__(kThreads)
     if (destination >= add.indices.size) continue;
     const int begin = start(destination);
     if (!add.copies && begin != cell.row) continue;
-    const Offsets<3> at = add.columns.at(cell.column);
+    const Column at = add.columns.at(cell.column);
     const auto add_entries = [&](typename S::Sums &sums, int first, int length) {
       S::add_run(add, sums, at, positions + first, length);
     };
@@ -71,7 +71,7 @@ tsv_status add_few(const Call &call, const IndexAdd &add) {
   const int64_t rows = add.copies ? add.indices.size : add.indices.count;
   const Slabs slabs(rows, add.columns.count, add.inner_columns);
   const int64_t blocks =
-      std::min<int64_t>(ceil_div(slabs.cells, kThreads), 4 * call.device.multiprocessors);
+      std::min<int64_t>(ceil_div(slabs.cells, kThreads), 2 * call.device.multiprocessors);
   return with_added(add.dtype, [&](auto element) {
     using T = typename decltype(element)::type;
     return call.launch(add.word == kVectorBytes ? add_few_indices<Share<T, kPerVector<T>>>

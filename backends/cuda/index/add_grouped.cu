@@ -1,8 +1,8 @@
 // index_add of any size, from a grouping.
 //
 // A run of level L covers up to kRun^L entries of a segment that is longer than that, and its sum
-// is that of its runs of level L - 1; a run of level 0 is one entry. One launch sums each level's
-// runs into scratch, and a last one sums each segment from the highest level that it has.
+// is that of its runs of level L - 1; a run of level 0 is one entry. Launch L reads level L - 1:
+// it sums the runs of level L into scratch, and finishes the segments that have no such runs.
 //
 // Runs need no list. Cut the entries into windows of kRun^L: since the segments in question are
 // longer than a window, at most one first run and one later run of level L begin in each.
@@ -14,7 +14,6 @@ namespace tsv {
 namespace {
 
 constexpr int kThreads = 128;
-constexpr int kSegments = 0; // in place of a level: the last launch
 
 __host__ __device__ int64_t windows(int64_t count, int level) {
   return ((count - 1) >> level * kRunBits) + 1;
@@ -28,7 +27,7 @@ __host__ __device__ int64_t first_row(int64_t count, int level) {
   return rows;
 }
 
-__host__ __device__ int highest_level(int64_t length) {
+int highest_level(int64_t length) {
   int level = 0;
   while (length > kRun) {
     length = ceil_div(length, kRun);
@@ -40,7 +39,7 @@ __host__ __device__ int highest_level(int64_t length) {
 // What one thread sums: a segment, or one of its runs.
 struct Task {
   Segment entries;
-  bool first; // whether it begins where its segment does
+  bool first, whole; // whether it begins where its segment does, and is all of it
 };
 
 // The run in row `row` of `level`, which may be empty.
@@ -54,7 +53,21 @@ __device__ Task find_run(const Grouping &grouping, int level, int64_t row) {
   const Segment segment = grouping.segment_around(probe);
   const int64_t begin = first ? segment.begin : probe + ((segment.begin - probe) & (span - 1));
   if (segment.length() <= span || segment.begin >= probe || begin >> bits != window) return {};
-  return {{begin, min(begin + span, segment.end), segment.destination}, first};
+  return {{begin, min(begin + span, segment.end), segment.destination}, first, false};
+}
+
+// The segment in row `row` that `level` finishes, which may be empty. Above level 1 the rows are
+// those of the first runs of the level below.
+__device__ Task find_segment(const Grouping &grouping, int level, int64_t row) {
+  const int bits = (level - 1) * kRunBits;
+  Segment segment = {};
+  if (level == 1) {
+    segment = grouping.segment(row);
+  } else if ((row + 1) << bits < grouping.count) {
+    segment = grouping.segment_around((row + 1) << bits);
+    if (segment.begin >> bits != row || segment.length() <= int64_t{1} << bits) return {};
+  }
+  return {segment, true, true};
 }
 
 // Adds the sums of the task's runs of `level`, from left to right.
@@ -65,57 +78,76 @@ __device__ void add_run_sums(const IndexAdd &add, typename S::Sums &sums, const 
   const int runs = static_cast<int>(windows(task.entries.length(), level));
   column += (first_row(count, level) + (task.entries.begin >> level * kRunBits)) * columns;
   sums = column[task.first ? windows(count, level) * columns : 0];
-  add_in_order<std::min<int>(8, 128 / sizeof sums)>(
-      runs - 1, [&](int64_t run) { return column + (run + 1) * columns; },
-      [](const typename S::Sums *at) { return *at; },
+  // Few threads get here, so nothing else hides the wait for memory.
+  for (int run = 1; run < runs; ++run)
+    prefetch(column + run * columns);
+  in_batches<std::min<int>(8, 128 / sizeof sums)>(
+      runs - 1, [&](int64_t run) { return column[(run + 1) * columns]; },
       [&](const typename S::Sums &more) { S::add_sums(sums, more); });
 }
 
+// Adds `length` consecutive 4-byte terms from `first` on. It reads the whole vectors that hold
+// them.
+template <typename S>
+__device__ void add_words(const IndexAdd &add, typename S::Sums &sums, const uint4 *vectors,
+                          int64_t first, unsigned length) {
+  constexpr int kWords = kPerVector<uint32_t>;
+  int next = -static_cast<int>(first % kWords);
+  vectors += first / kWords;
+  in_batches<8>(
+      ceil_div(static_cast<int>(length) - next, kWords), [&](int64_t k) { return vectors[k]; },
+      [&](uint4 vector) {
+        for (const uint32_t word : {vector.x, vector.y, vector.z, vector.w})
+          if (static_cast<unsigned>(next++) < length) S::add_terms(add, sums, {{word}});
+      });
+}
+
 template <typename S, typename Position>
-__device__ void add_entries(const IndexAdd &add, typename S::Sums &sums, Offsets<3> at,
+__device__ void add_entries(const IndexAdd &add, typename S::Sums &sums, const Column &at,
                             const Segment &entries, const Position *positions) {
   if constexpr (sizeof(typename S::Terms) == sizeof(uint32_t))
     if (add.carried)
       return add_words<S>(add, sums, reinterpret_cast<const uint4 *>(positions), entries.begin,
                           static_cast<unsigned>(entries.length()));
-  S::add_run(add, sums, at, positions + entries.begin, static_cast<int>(entries.length()));
+  const int length = static_cast<int>(entries.length());
+  for (int entry = kWarp; entry < length; entry += kWarp / 2)
+    prefetch(positions + entries.begin + entry);
+  S::add_run(add, sums, at, positions + entries.begin, length);
 }
 
-// A thread owns one column of one run of `level`, or of one segment.
+// A thread owns one column of one run of `level`, or of one segment. The runs, which take longest,
+// come first.
 template <typename S, typename Position>
-__global__ void __launch_bounds__(kThreads,
-                                  sizeof(typename S::Sums) <= 16 && S::kInFlight > 4 ? 7 : 6)
+__global__ void __launch_bounds__(kThreads, sizeof(typename S::Terms) <= kVectorBytes ? 7 : 6)
     add_level(const __grid_constant__ IndexAdd add, const Grouping grouping, const Slabs slabs,
-              int level, typename S::Sums *run_sums) {
+              int level, int64_t run_rows, typename S::Sums *run_sums) {
   const bool usable = add.indices.usable();
   for (int64_t number = thread_number(); number < slabs.cells; number += thread_count()) {
     const Cell cell = slabs.at(number);
-    const Offsets<3> at = add.columns.at(cell.column);
-    const bool copies = level == kSegments && add.copies;
+    const Column at = add.columns.at(cell.column);
+    const int64_t segment = cell.row - run_rows;
+    const bool copies = add.copies && level == 1 && segment >= 0;
     typename S::Terms old = {};
-    if (copies) old = S::load_old(add, at, cell.row); // need not wait for the grouping
+    if (copies) old = S::load_old(add, at, segment); // need not wait for the grouping
 
     Task task = {};
     if (usable)
-      task = level == kSegments ? Task{grouping.segment(cell.row), true}
-                                : find_run(grouping, level, cell.row);
+      task = segment < 0 ? find_run(grouping, level, cell.row)
+                         : find_segment(grouping, level, segment);
     const Segment &entries = task.entries;
-    if (entries.length() <= 0) {
-      if (copies) S::store(add, at, cell.row, old);
-      continue;
-    }
+    if (copies && entries.length() == 0) S::store(add, at, segment, old);
+    if (!within(entries.length() - 1, int64_t{1} << level * kRunBits)) continue;
 
-    const int below = level == kSegments ? highest_level(entries.length()) : level - 1;
     typename S::Sums sums;
-    if (below == 0) {
+    if (level == 1) {
       if (task.first && !copies) old = S::load_old(add, at, entries.destination);
       sums = task.first ? S::widen(old) : S::nothing();
       add_entries<S>(add, sums, at, entries,
                      static_cast<const Position *>(grouping.positions.data));
     } else {
-      add_run_sums<S>(add, sums, task, below, run_sums + cell.column);
+      add_run_sums<S>(add, sums, task, level - 1, run_sums + cell.column);
     }
-    if (level == kSegments)
+    if (task.whole)
       S::store(add, at, entries.destination, S::narrow(sums));
     else
       run_sums[(first_row(grouping.count, level) + cell.row) * add.columns.count + cell.column] =
@@ -126,15 +158,16 @@ __global__ void __launch_bounds__(kThreads,
 template <typename S, typename Position = uint32_t>
 tsv_status launch_levels(const Call &call, const IndexAdd &add, const Grouping &grouping,
                          char *run_sums) {
-  const auto launch = [&](int level, int64_t rows) {
-    const Slabs slabs(rows, add.columns.count, add.inner_columns);
-    const int threads = kThreads;
-    return call.launch(add_level<S, Position>, {ceil_div(slabs.cells, threads), threads}, add,
-                       grouping, slabs, level, reinterpret_cast<typename S::Sums *>(run_sums));
-  };
-  for (int level = 1; level <= highest_level(grouping.count); ++level)
-    TSV_TRY(launch(level, 2 * windows(grouping.count, level)));
-  return launch(kSegments, grouping.segments());
+  const int highest = highest_level(grouping.count);
+  for (int level = 1; level <= highest + 1; ++level) {
+    const int64_t run_rows = level <= highest ? 2 * windows(grouping.count, level) : 0;
+    const int64_t segments = level == 1 ? grouping.segments() : windows(grouping.count, level - 1);
+    const Slabs slabs(run_rows + segments, add.columns.count, add.inner_columns);
+    TSV_TRY(call.launch(add_level<S, Position>, {ceil_div(slabs.cells, kThreads), kThreads}, add,
+                        grouping, slabs, level, run_rows,
+                        reinterpret_cast<typename S::Sums *>(run_sums)));
+  }
+  return TSV_OK;
 }
 
 } // namespace
@@ -151,11 +184,14 @@ tsv_status add_grouped(const Call &call, const IndexAdd &add, const Grouping &gr
     using T = typename decltype(element)::type;
     if (grouping.positions.wide)
       return launch_levels<Share<T, 1>, uint64_t>(call, add, grouping, run_sums);
-    if (add.word < kVectorBytes) return launch_levels<Share<T, 1>>(call, add, grouping, run_sums);
+    const bool vectors = add.word == kVectorBytes;
     if constexpr (!std::is_integral_v<T> && sizeof(T) > 1)
-      if (add.parts == 2)
-        return launch_levels<Share<T, kPerVector<T>, 2>>(call, add, grouping, run_sums);
-    return launch_levels<Share<T, kPerVector<T>>>(call, add, grouping, run_sums);
+      if (add.parts > 1)
+        return vectors ? launch_levels<Share<T, kPerVector<T>, kVectorParts>>(call, add, grouping,
+                                                                              run_sums)
+                       : launch_levels<Share<T, 1, kElementParts>>(call, add, grouping, run_sums);
+    return vectors ? launch_levels<Share<T, kPerVector<T>>>(call, add, grouping, run_sums)
+                   : launch_levels<Share<T, 1>>(call, add, grouping, run_sums);
   });
 }
 

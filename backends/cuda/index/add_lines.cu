@@ -7,6 +7,7 @@ namespace tsv {
 namespace {
 
 constexpr int kThreads = 1024;
+constexpr int kLongRun = 24; // beyond which it pays to look far ahead
 
 __host__ __device__ int64_t table_bytes(const Indices &indices) {
   return (indices.count + indices.size + 1) * sizeof(uint16_t);
@@ -30,7 +31,7 @@ __global__ void __launch_bounds__(kThreads, 2)
     positions[i] = within(grouping.positions[i], count) ? grouping.positions[i] : 0;
 
   for (int64_t column = blockIdx.x; column < add.columns.count; column += gridDim.x) {
-    const Offsets<3> at = add.columns.at(column);
+    const Column at = add.columns.at(column);
     const Word *line =
         stage_line(reinterpret_cast<const Word *>(add.source + at[kSource]), count, memory);
     for (int i = threadIdx.x * 8; i < size && add.x; i += blockDim.x * 8)
@@ -38,6 +39,11 @@ __global__ void __launch_bounds__(kThreads, 2)
     typename S::Terms next = S::load_old(add, at, min(size - 1, static_cast<int>(threadIdx.x)));
     await_line();
     const auto add_entries = [&](typename S::Sums &sums, int first, int length) {
+      if (length > kLongRun)
+        return in_batches<8>(
+            length, [&](int64_t k) { return positions[first + static_cast<int>(k)]; },
+            [&](unsigned i) { return line[i]; },
+            [&](Word word) { S::add_terms(add, sums, {{word}}); });
 #pragma unroll 1
       for (int entry = first; entry < first + length; entry += 2) {
         const bool pair = entry + 1 < first + length;
@@ -73,7 +79,8 @@ bool suits_lines(const Call &call, const IndexAdd &add) {
 
 tsv_status add_lines(const Call &call, const IndexAdd &add, const Grouping &grouping) {
   const int64_t bytes = shared_bytes(add);
-  const int64_t fitting = std::max<int64_t>(call.device.shared_bytes / (bytes + 1024), 1);
+  const int64_t fitting =
+      std::max<int64_t>(call.device.shared_bytes / (bytes + kReservedSharedBytes), 1);
   const int threads = fitting >= 8 ? kThreads / 4 : fitting >= 4 ? kThreads / 2 : kThreads;
   const int64_t resident = std::min<int64_t>(fitting, 2 * kThreads / threads);
   const int64_t blocks = std::min(add.columns.count, resident * call.device.multiprocessors);

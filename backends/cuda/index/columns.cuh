@@ -1,18 +1,14 @@
 // A slice of an indexed axis, cut into columns: the words that one thread moves.
 #pragma once
 
-#include "common/call.cuh"
 #include "common/walk.cuh"
+#include "index/threads.cuh"
 
 #include <cuda_pipeline.h>
 
 #include <cstdlib>
 
 namespace tsv {
-
-constexpr int kVectorBytes = 16;
-template <typename T>
-constexpr int kPerVector = kVectorBytes / sizeof(T);
 
 // The axes after axis 0 of a plan, and the N operands that have them.
 template <int N>
@@ -23,8 +19,8 @@ struct Slices {
   const tsv_operand *operands[N];
 
   // In bytes; 0 for an immediate operand.
-  Offsets<N> strides(int axis) const {
-    Offsets<N> bytes = {};
+  Offsets<N + 1> strides(int axis) const {
+    Offsets<N + 1> bytes = {};
     for (int i = 0; i < N; ++i)
       if (!operands[i]->immediate) bytes.of[i] = stride(*operands[i], axis) * width;
     return bytes;
@@ -50,20 +46,21 @@ struct Slices {
     return static_cast<int>(bits & -bits);
   }
 
-  // The byte offsets of the words in the first 1 / `parts` of each row.
-  Walk<N> columns(int word, int parts = 1) const {
-    Walk<N> walk;
+  // The byte offsets of the words in the first of `parts` parts of each row, and one more: that
+  // within the row.
+  Walk<N + 1> columns(int word, int parts = 1) const {
+    Walk<N + 1> walk;
     for (int axis = 1; axis < rank - dense(); ++axis)
       walk.add(shape[axis], strides(axis));
-    Offsets<N> step = {};
-    for (int i = 0; i < N; ++i)
-      step.of[i] = operands[i]->immediate ? 0 : word;
-    walk.add(row_bytes() / word / parts, step);
+    Offsets<N + 1> step;
+    for (int i = 0; i <= N; ++i)
+      step.of[i] = i < N && operands[i]->immediate ? 0 : word;
+    walk.add(ceil_div(row_bytes() / word, parts), step);
     return walk;
   }
 
   // How many columns lie closer together in `operand` than its slices do.
-  int64_t inner_columns(const Walk<N> &walk, int operand) const {
+  int64_t inner_columns(const Walk<N + 1> &walk, int operand) const {
     const int64_t slice_stride = std::abs(strides(0)[operand]);
     int64_t inner = 1;
     for (int axis = walk.rank - 1; axis >= 0; --axis) {
@@ -96,10 +93,6 @@ struct Slabs {
   }
 };
 
-__device__ inline void prefetch(const void *at) {
-  asm volatile("prefetch.global.L2 [%0];" ::"l"(at));
-}
-
 // The shared memory that stage_line needs.
 template <typename T>
 __host__ __device__ constexpr int64_t staged_bytes(int64_t length) {
@@ -111,7 +104,7 @@ __host__ __device__ constexpr int64_t staged_bytes(int64_t length) {
 template <typename T>
 __device__ const T *stage_line(const T *line, int length, uint4 *buffer) {
   constexpr int kStep = kPerVector<T>;
-  const int skew = static_cast<int>(reinterpret_cast<uintptr_t>(line) % kVectorBytes / sizeof(T));
+  const int skew = past_vector(line) / sizeof(T);
   T *staged = reinterpret_cast<T *>(buffer) + skew;
   const int head = min((kStep - skew) % kStep, length);
   const int tail = length - (length - head) % kStep;

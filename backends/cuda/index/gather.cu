@@ -5,6 +5,8 @@
 #include "index/indices.cuh"
 #include "kernels.cuh"
 
+#include <cub/block/block_scan.cuh>
+
 #include <algorithm>
 #include <cstring>
 
@@ -15,16 +17,20 @@ enum Operand { kX, kOut };
 
 constexpr int kThreads = 256;
 constexpr int kLineThreads = 512;
-constexpr int kLineIndices = 16384; // the most that a block keeps in shared memory
-constexpr int64_t kLineBytes = 64 << 10;
+constexpr int kLineIndices = 8192; // the most that a block keeps in shared memory
 constexpr int64_t kLeastSlabBytes = 128;
+constexpr int kSweepThreads = 512;
+constexpr int kSweepIndices = 16384; // the most that a block reorders
+constexpr int kSweepBlocks = 2;      // for each multiprocessor
+constexpr int kSweepIndexBytes = sizeof(uint32_t) + sizeof(uint16_t);
 
 template <typename Word>
 constexpr int kInFlight = sizeof(Word) == kVectorBytes ? 4 : 8;
 
+// A transform gets each word of x, or zeros if none was found, which must stay zeros.
 struct Unchanged {
   template <typename Word>
-  __device__ Word operator()(Word word) const {
+  __device__ Word operator()(Word word, bool) const {
     return word;
   }
 };
@@ -34,13 +40,13 @@ struct Scaled {
   typename Arithmetic<T>::Sum alpha;
 
   template <typename Word>
-  __device__ Word operator()(Word word) const {
+  __device__ Word operator()(Word word, bool found) const {
     using A = Arithmetic<T>;
     auto pack = same_bits<Pack<T, sizeof(Word) / sizeof(T)>>(word);
 #pragma unroll
     for (T &element : pack.of)
       element = A::narrow(A::multiply(alpha, A::widen(element)));
-    return same_bits<Word>(pack);
+    return found ? same_bits<Word>(pack) : Word{};
   }
 };
 
@@ -48,9 +54,19 @@ struct Gather {
   Indices indices;
   const char *x;
   char *out;
-  Offsets<2> slice_strides;
-  Walk<2> columns;
+  Offsets<3> slice_strides;
+  Walk<3> columns;
 };
+
+// Loads `length` indices that lie `step` apart.
+template <typename Index, int Count>
+__device__ void load_indices(const Indices &indices, int64_t first, int64_t step, int length,
+                             int64_t (&values)[Count]) {
+  const Index *next = static_cast<const Index *>(indices.values.data) + first * indices.stride;
+#pragma unroll
+  for (int k = 0; k < Count; ++k, next += step * indices.stride)
+    values[k] = k < length ? __ldg(next) : 0;
+}
 
 // A thread owns one column of a few indices, which lie the slabs' number of rows apart.
 template <typename Word, typename Transform>
@@ -59,35 +75,37 @@ __global__ void __launch_bounds__(kThreads)
   constexpr int kCount = kInFlight<Word>;
   const Indices &indices = gather.indices;
   const bool usable = indices.usable();
+  const int64_t step = slabs.rows.divisor, size = usable ? indices.size : 0;
+  const int64_t wrap = indices.negative == TSV_NEGATIVE_WRAP ? size : 0;
   for (int64_t number = thread_number(); number < slabs.cells; number += thread_count()) {
     const Cell cell = slabs.at(number);
     if (cell.column >= gather.columns.count) continue;
-    const auto position = [&](int k) { return cell.row + k * slabs.rows.divisor; };
-    int64_t places[kCount];
-#pragma unroll
-    for (int k = 0; k < kCount; ++k)
-      places[k] = usable ? indices.value(min(position(k), indices.count - 1)) : indices.size;
-    const Offsets<2> at = gather.columns.at(cell.column);
+    const int length = static_cast<int>(slabs.rows.wide(indices.count - 1 - cell.row)) + 1;
+    int64_t values[kCount];
+    if (indices.values.wide)
+      load_indices<int64_t>(indices, cell.row, step, length, values);
+    else
+      load_indices<int32_t>(indices, cell.row, step, length, values);
+
+    const Offsets<3> at = gather.columns.at(cell.column);
     Word words[kCount] = {};
     unsigned found = 0;
 #pragma unroll
     for (int k = 0; k < kCount; ++k) {
-      const int64_t place = indices.place(places[k]);
-      if (place == kNowhere || position(k) >= indices.count) continue;
+      const int64_t place = values[k] + (values[k] < 0 ? wrap : 0);
+      if (!within(place, size)) continue;
       found |= 1u << k;
       words[k] = __ldg(
           reinterpret_cast<const Word *>(gather.x + at[kX] + place * gather.slice_strides[kX]));
     }
+    char *out = gather.out + at[kOut] + cell.row * gather.slice_strides[kOut];
 #pragma unroll
-    for (int k = 0; k < kCount; ++k) {
-      char *out = gather.out + at[kOut] + position(k) * gather.slice_strides[kOut];
-      if (position(k) < indices.count)
-        __stcs(reinterpret_cast<Word *>(out), found >> k & 1 ? transform(words[k]) : Word{});
-    }
+    for (int k = 0; k < kCount; ++k, out += step * gather.slice_strides[kOut])
+      if (k < length) __stcs(reinterpret_cast<Word *>(out), transform(words[k], found >> k & 1));
     if (found + 1 == 1u << kCount || cell.column != 0 || !usable) continue;
 #pragma unroll 1
-    for (int k = 0; k < kCount && position(k) < indices.count; ++k)
-      indices.checked_place(position(k));
+    for (int k = 0; k < length; ++k)
+      indices.checked_place(cell.row + k * step);
   }
 }
 
@@ -108,32 +126,39 @@ __global__ void __launch_bounds__(kLineThreads)
 
   for (int64_t column = blockIdx.x / spans; column < gather.columns.count;
        column += gridDim.x / spans) {
-    const Offsets<2> at = gather.columns.at(column);
+    const Offsets<3> at = gather.columns.at(column);
     const Word *line = stage_line(reinterpret_cast<const Word *>(gather.x + at[kX]), size, memory);
     Word *out = reinterpret_cast<Word *>(gather.out + at[kOut]) + first;
     await_line();
 #pragma unroll 8
     for (int i = threadIdx.x; i < count; i += kLineThreads)
-      __stcs(out + i, places[i] < size ? transform(line[places[i]]) : Word{});
+      __stcs(out + i, places[i] < size ? transform(line[places[i]], true) : Word{});
     __syncthreads();
   }
+}
+
+int64_t line_shared_bytes(int64_t line_bytes, int64_t span) {
+  return staged_bytes<char>(line_bytes) + span * sizeof(uint16_t);
 }
 
 // Staging pays when the lines are long and many, and the indices reach most of each.
 bool suits_lines(const Call &call, const Gather &gather, int word) {
   const int64_t size = gather.indices.size, count = gather.indices.count;
   return gather.slice_strides[kX] == word && gather.slice_strides[kOut] == word &&
-         size * word > kWarp * kVectorBytes && size * word <= kLineBytes && size < UINT16_MAX &&
-         count >= std::max<int64_t>(size / 4, kLineThreads) && count <= INT32_MAX &&
-         gather.columns.count >= call.device.multiprocessors;
+         size * word > kWarp * kVectorBytes &&
+         line_shared_bytes(size * word, kLineIndices) + kReservedSharedBytes <=
+             call.device.shared_bytes &&
+         size < UINT16_MAX && count >= std::max<int64_t>(size / 4, kLineThreads) &&
+         count <= INT32_MAX && gather.columns.count >= call.device.multiprocessors;
 }
 
 template <typename Word, typename Transform>
 tsv_status launch_lines(const Call &call, const Gather &gather, Transform transform) {
   const int64_t count = gather.indices.count, spans = ceil_div(count, kLineIndices);
   const int64_t span = ceil_div(ceil_div(count, spans), kLineThreads) * kLineThreads;
-  const int64_t shared_bytes = staged_bytes<Word>(gather.indices.size) + span * sizeof(uint16_t);
-  const int64_t resident = std::min<int64_t>(call.device.shared_bytes / (shared_bytes + 1024), 4);
+  const int64_t shared_bytes = line_shared_bytes(gather.indices.size * sizeof(Word), span);
+  const int64_t resident =
+      std::min<int64_t>(call.device.shared_bytes / (shared_bytes + kReservedSharedBytes), 4);
   const int64_t teams =
       std::clamp<int64_t>(resident * call.device.multiprocessors / spans, 1, gather.columns.count);
   return call.launch(gather_lines<Word, Transform>,
@@ -141,14 +166,117 @@ tsv_status launch_lines(const Call &call, const Gather &gather, Transform transf
                      static_cast<int>(span), static_cast<int>(spans), transform);
 }
 
+// Lists the `count` indices from `first` on, roughly by rising place: in any order within each of
+// the block's ranges of 2^shift places.
+__device__ void order_roughly(const Indices &indices, int64_t first, int count, int shift,
+                              uint32_t *places, uint16_t *positions) {
+  using Scan = cub::BlockScan<unsigned, kSweepThreads, cub::BLOCK_SCAN_WARP_SCANS>;
+  __shared__ Scan::TempStorage storage;
+  __shared__ unsigned cursors[kSweepThreads];
+  const bool usable = indices.usable();
+  const auto for_each_index = [&](auto use) {
+    int i = threadIdx.x;
+    in_batches<8>(
+        ceil_div(count - i, kSweepThreads),
+        [&](int64_t k) { return indices.value(first + threadIdx.x + k * kSweepThreads); },
+        [&](int64_t value) {
+          const uint32_t place = static_cast<uint32_t>(usable ? indices.place(value) : kNowhere);
+          use(i, value, place, &cursors[(place >> shift) % kSweepThreads]);
+          i += kSweepThreads;
+        });
+    __syncthreads();
+  };
+  cursors[threadIdx.x] = 0;
+  __syncthreads();
+  for_each_index([&](int i, int64_t value, uint32_t place, unsigned *cursor) {
+    if (place == UINT32_MAX && usable && !indices.is_padding(value)) indices.report(first + i);
+    atomicAdd(cursor, 1);
+  });
+  Scan(storage).ExclusiveSum(cursors[threadIdx.x], cursors[threadIdx.x]);
+  __syncthreads();
+  for_each_index([&](int i, int64_t, uint32_t place, unsigned *cursor) {
+    const unsigned entry = atomicAdd(cursor, 1);
+    places[entry] = place;
+    positions[entry] = static_cast<uint16_t>(i);
+  });
+}
+
+// For a table of short rows that is far larger than L2, and read many times over. A block owns
+// `span` indices and takes them by rising place. All blocks thus sweep the table together, and it
+// comes from memory once. A thread owns every few vectors of the block's rows.
+template <typename Transform>
+__global__ void __launch_bounds__(kSweepThreads, kSweepBlocks)
+    gather_sweeping(const __grid_constant__ Gather gather, int span, int shift,
+                    Transform transform) {
+  extern __shared__ uint4 memory[];
+  uint32_t *places = reinterpret_cast<uint32_t *>(memory);
+  uint16_t *positions = reinterpret_cast<uint16_t *>(places + span);
+  const int64_t first = static_cast<int64_t>(blockIdx.x) * span;
+  const int count = static_cast<int>(min(int64_t{span}, gather.indices.count - first));
+  order_roughly(gather.indices, first, count, shift, places, positions);
+
+  struct Move {
+    uint4 vector;
+    unsigned entry, column;
+  };
+  const Divider &columns = gather.columns.axes[0].extent;
+  const unsigned width = static_cast<unsigned>(columns.divisor);
+  char *out = gather.out + first * gather.slice_strides[kOut];
+  in_batches<kInFlight<uint4>>(
+      ceil_div(count * static_cast<int>(width) - static_cast<int>(threadIdx.x), kSweepThreads),
+      [&](int64_t k) {
+        const unsigned cell = threadIdx.x + static_cast<unsigned>(k) * kSweepThreads;
+        const unsigned entry = columns.narrow(cell), column = cell - entry * width;
+        const uint32_t place = places[entry];
+        const uint4 *row =
+            reinterpret_cast<const uint4 *>(gather.x + place * gather.slice_strides[kX]);
+        return Move{place != UINT32_MAX ? __ldg(row + column) : uint4{}, entry, column};
+      },
+      [&](const Move &move) {
+        uint4 *row =
+            reinterpret_cast<uint4 *>(out + positions[move.entry] * gather.slice_strides[kOut]);
+        __stcs(row + move.column, transform(move.vector, places[move.entry] != UINT32_MAX));
+      });
+}
+
+// The bytes of x that stay in L2 while the output streams through it.
+int64_t cached_bytes(const Device &device) { return device.l2_bytes / 10; }
+
+bool suits_sweeping(const Call &call, const Gather &gather) {
+  const int64_t size = gather.indices.size, count = gather.indices.count;
+  const int64_t blocks = kSweepBlocks * call.device.multiprocessors;
+  const int64_t row_bytes = gather.columns.count * kVectorBytes;
+  const Offsets<3> &step = gather.columns.axes[0].strides;
+  return gather.columns.rank == 1 && step[kX] == kVectorBytes && step[kOut] == kVectorBytes &&
+         row_bytes >= kLeastSlabBytes && gather.columns.count <= INT32_MAX / 2 / kSweepIndices &&
+         size > cached_bytes(call.device) / kLeastSlabBytes && size < UINT32_MAX &&
+         std::min(count, blocks * kSweepIndices) >= 2 * size && count >= blocks * kSweepThreads &&
+         call.device.shared_bytes >
+             kSweepBlocks * (kSweepIndices * kSweepIndexBytes + 4 * kReservedSharedBytes);
+}
+
+template <typename Transform>
+tsv_status launch_sweeping(const Call &call, const Gather &gather, Transform transform) {
+  const int64_t count = gather.indices.count, resident = kSweepBlocks * call.device.multiprocessors;
+  const int64_t span = ceil_div(count, ceil_div(count, resident * kSweepIndices) * resident);
+  int shift = 0;
+  while ((gather.indices.size - 1) >> shift >= kSweepThreads)
+    ++shift;
+  return call.launch(
+      gather_sweeping<Transform>,
+      {ceil_div(count, span), kSweepThreads, static_cast<size_t>(span) * kSweepIndexBytes}, gather,
+      static_cast<int>(span), shift, transform);
+}
+
 // Where slices of x are read more than once, a slab is narrowed until its part of x stays in L2.
 int64_t slab_width(const Call &call, const Indices &indices, int64_t inner, int word) {
-  if (indices.size == 0 || indices.count < 2 * indices.size) return inner;
-  const int64_t fitting_bytes = call.device.l2_bytes * 40 / 100 / indices.size;
-  if (fitting_bytes < kLeastSlabBytes / 2) return inner;
-  const int64_t slab_bytes =
-      std::max<int64_t>(fitting_bytes / kLeastSlabBytes * kLeastSlabBytes, kLeastSlabBytes);
-  return std::min(inner, slab_bytes / word);
+  const int64_t size = indices.size, line = kLeastSlabBytes / word;
+  if (size == 0 || indices.count < 2 * size || size > call.device.l2_bytes / kLeastSlabBytes)
+    return inner;
+  const int64_t lines = std::max<int64_t>(cached_bytes(call.device) / size / kLeastSlabBytes, 1);
+  // A ragged last slab would leave threads idle, so only many slabs may have one.
+  const int64_t width = lines * line;
+  return inner % width == 0 || inner >= 8 * width ? width : inner;
 }
 
 template <typename Word, typename Transform>
@@ -158,6 +286,8 @@ tsv_status launch_gather(const Call &call, const tsv_gather_plan &plan, const Sl
                          slices.strides(0), slices.columns(sizeof(Word))};
   if constexpr (sizeof(Word) < kVectorBytes)
     if (suits_lines(call, gather, sizeof(Word))) return launch_lines<Word>(call, gather, transform);
+  if constexpr (sizeof(Word) == kVectorBytes)
+    if (suits_sweeping(call, gather)) return launch_sweeping(call, gather, transform);
   const int64_t inner = slices.inner_columns(gather.columns, kOut);
   const Slabs slabs(ceil_div(plan.index.count, kInFlight<Word>), gather.columns.count,
                     slab_width(call, gather.indices, inner, sizeof(Word)));
@@ -165,23 +295,11 @@ tsv_status launch_gather(const Call &call, const tsv_gather_plan &plan, const Sl
                      gather, slabs, transform);
 }
 
-// Calls f(Tag<Word>) with the unsigned integer of that many bytes.
-template <typename F>
-tsv_status with_unsigned(int bytes, F f) {
-  switch (bytes) {
-  case 1: return f(Tag<uint8_t>{});
-  case 2: return f(Tag<uint16_t>{});
-  case 4: return f(Tag<uint32_t>{});
-  case 8: return f(Tag<uint64_t>{});
-  default: return f(Tag<uint4>{});
-  }
-}
-
 } // namespace
 
 tsv_status gather(const Call &call, const tsv_gather_plan &plan) {
   const Slices<2> slices = {plan.rank, plan.shape, plan.width, {&plan.x, &plan.out}};
-  return with_unsigned(slices.widest_word(), [&](auto word) {
+  return with_aligned_word(slices.widest_word(), [&](auto word) {
     return launch_gather<typename decltype(word)::type>(call, plan, slices, Unchanged{});
   });
 }

@@ -11,7 +11,8 @@ constexpr size_t kArrayAlignment = 16;
 
 template <typename Key>
 __device__ int64_t segment_start(const Grouping &grouping, const Key *keys, int64_t segment) {
-  if (grouping.dense) return first_not_below(keys, grouping.count, static_cast<Key>(segment));
+  const Key count = static_cast<Key>(grouping.count);
+  if (grouping.dense) return first_not_below(keys, count, static_cast<Key>(segment));
   if (segment == 0 || segment == grouping.count) return segment;
   const Key key = keys[segment];
   if (key != keys[segment - 1] || key >= grouping.size) return segment;
@@ -27,7 +28,7 @@ __global__ void __launch_bounds__(kThreads) find_segments(const Grouping groupin
   for (int64_t i = thread_number(); i <= mark_ends + grouping.segments(); i += thread_count()) {
     if (i < mark_ends) {
       const Key key = keys[i / 2 * kRun] + static_cast<Key>(i % 2);
-      grouping.marks.set(i, first_not_below(keys, grouping.count, key));
+      grouping.marks.set(i, first_not_below(keys, static_cast<Key>(grouping.count), key));
     } else {
       grouping.starts.set(i - mark_ends, segment_start(grouping, keys, i - mark_ends));
     }

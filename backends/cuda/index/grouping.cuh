@@ -17,11 +17,11 @@ struct Segment {
 };
 
 // The first of the `count` rising `keys` that is not below `key`.
-template <typename Key>
-__device__ int64_t first_not_below(const Key *keys, int64_t count, Key key) {
-  int64_t low = 0;
+template <typename Key, typename Count>
+__device__ Count first_not_below(const Key *keys, Count count, Key key) {
+  Count low = 0;
   while (count > 0) {
-    const int64_t half = count / 2;
+    const Count half = count >> 1;
     const bool below = keys[low + half] < key;
     low += below ? half + 1 : 0;
     count = below ? count - half - 1 : half;

@@ -1,7 +1,7 @@
 // Reading a plan's indices, whether they are the caller's own or a grouping's snapshot.
 #pragma once
 
-#include "common/call.cuh"
+#include "index/threads.cuh"
 
 namespace tsv {
 
@@ -25,12 +25,6 @@ struct Integers {
 __device__ inline bool within(int64_t value, int64_t limit) {
   return static_cast<uint64_t>(value) < static_cast<uint64_t>(limit);
 }
-
-__device__ inline int64_t thread_number() {
-  return static_cast<int64_t>(blockIdx.x) * blockDim.x + threadIdx.x;
-}
-
-__device__ inline int64_t thread_count() { return static_cast<int64_t>(gridDim.x) * blockDim.x; }
 
 // What a grouping was made for.
 struct GroupingHeader {
@@ -62,15 +56,17 @@ struct Indices {
     return within(value, size) ? value : kNowhere;
   }
 
-  // Reports index `i`, which has no place, unless it is padding.
-  __device__ __noinline__ void report_unless_padding(int64_t i) const {
-    const int64_t found = value(i);
-    if (found >= 0 || negative != TSV_NEGATIVE_SKIP) faults.report(TSV_FAULT_INDEX, found, i, size);
+  __device__ bool is_padding(int64_t value) const {
+    return value < 0 && negative == TSV_NEGATIVE_SKIP;
+  }
+
+  __device__ __noinline__ void report(int64_t i) const {
+    faults.report(TSV_FAULT_INDEX, value(i), i, size);
   }
 
   __device__ int64_t checked_place(int64_t i) const {
-    const int64_t found = place(value(i));
-    if (found == kNowhere) report_unless_padding(i);
+    const int64_t given = value(i), found = place(given);
+    if (found == kNowhere && !is_padding(given)) report(i);
     return found;
   }
 };

@@ -1,20 +1,58 @@
-// Finding the lanes of a warp that hold the same number, which a stable sort ranks in lane order.
+// What the index kernels ask of threads and warps.
 #pragma once
 
 #include "common/call.cuh"
+#include "copy/packed.cuh"
 
 namespace tsv {
 
+constexpr int kReservedSharedBytes = 1024; // that each block takes beyond its own
 constexpr int kLaneBits = 5;
 static_assert(kWarp == 1 << kLaneBits);
 
-// The lanes whose `number` equals this one's. It has `bits` bits, which are at most MostBits.
-template <int MostBits>
-__device__ unsigned lanes_with_same(unsigned number, int bits = MostBits) {
+__device__ inline int64_t thread_number() {
+  return static_cast<int64_t>(blockIdx.x) * blockDim.x + threadIdx.x;
+}
+
+__device__ inline int64_t thread_count() { return static_cast<int64_t>(gridDim.x) * blockDim.x; }
+
+__device__ inline void prefetch(const void *at) {
+  asm volatile("prefetch.global.L2 [%0];" ::"l"(at));
+}
+
+// Calls use(load(locate(k))) for k from 0 to `length`, in order, with `Batch` loads in flight. An
+// unrolled loop would wait for each load of its remainder in turn.
+template <int Batch, typename Locate, typename Load, typename Use>
+__device__ void in_batches(int length, Locate locate, Load load, Use use) {
+#pragma unroll 1
+  for (int done = 0; done < length; done += Batch) {
+    const int left = length - done;
+    decltype(locate(0)) places[Batch] = {};
+    decltype(load(places[0])) values[Batch] = {};
+#pragma unroll
+    for (int k = 0; k < Batch; ++k)
+      if (k < left) places[k] = locate(int64_t{done} + k);
+#pragma unroll
+    for (int k = 0; k < Batch; ++k)
+      if (k < left) values[k] = load(places[k]);
+#pragma unroll
+    for (int k = 0; k < Batch; ++k)
+      if (k < left) use(values[k]);
+  }
+}
+
+template <int Batch, typename Load, typename Use>
+__device__ void in_batches(int length, Load load, Use use) {
+  in_batches<Batch>(
+      length, load, [](auto value) { return value; }, use);
+}
+
+// The lanes whose `number` equals this one's. It has at most `Bits` bits.
+template <int Bits>
+__device__ unsigned lanes_with_same(unsigned number) {
   unsigned peers = kAllLanes;
 #pragma unroll
-  for (int bit = 0; bit < MostBits; ++bit) {
-    if (bit % 3 == 0 && bit >= bits) break;
+  for (int bit = 0; bit < Bits; ++bit) {
     // The compiler makes twice the instructions of the same in C++.
     unsigned agreeing;
     asm volatile("{ .reg .pred set;"
