@@ -258,6 +258,13 @@ static void streamed(problem *p) {
   set_problem(p, SHAPE(count, width), 0, count);
 }
 
+/* A GPU reorders these indices to read each row once. */
+static void reused_rows(problem *p) {
+  int64_t width = PICK(int64_t, 32, 36, 48);
+  set_problem(p, SHAPE(between(140000, 160000), width), 0, between(45000, 70000));
+  p->faulty = p->round == 0;
+}
+
 static void bad_index(problem *p) {
   static void (*const others[])(problem *) = {small, small, rows, small, histogram, last_axis};
   others[p->round % LENGTH(others)](p);
@@ -306,8 +313,11 @@ static const regime float_adds[] = {{"streamed", streamed, 2, HEAVY},
                                     {"duplicates", duplicates, 22, HEAVY},
                                     {0}};
 
+static const regime float_gathers[] = {{"reused-rows", reused_rows, 6, HEAVY}, {0}};
+
 const suite index_suites[] = {
     {"index_select", check_index_select, moved_types, gathers},
+    {"index_select", check_index_select, only_float32, float_gathers},
     {"index_select_grad", check_index_select_grad, added_types, gradients},
     {"index_add", check_index_add, added_types, adds},
     {"index_add", check_index_add, only_float32, float_adds},

@@ -173,6 +173,32 @@ static void indexing(problem *p) {
   }
 }
 
+/* Adds a few indices, then many, into the marks of an axis of over 2^32, and selects them. */
+static void long_axis(problem *p) {
+  const int64_t count = p->round == 0 ? 600 : 20000, gap = 1 << 27;
+  tensor *marks = apart("x", TSV_UINT8, SHAPE(MARKS)),
+         *sums = apart("sums", TSV_UINT8, SHAPE(MARKS));
+  tensor *source = apart("source", TSV_UINT8, SHAPE(count)),
+         *out = apart("out", TSV_UINT8, SHAPE(count));
+  tensor *marked = apart("marked", TSV_INT64, SHAPE(count)),
+         *index = apart("index", TSV_INT64, SHAPE(count));
+  for (int64_t i = 0; i < count; i++) {
+    int64_t mark = below(MARKS);
+    ref_store_integer(element_at(marked, i), TSV_INT64, mark);
+    ref_store_integer(element_at(index, i), TSV_INT64, mark * gap);
+  }
+  ref_indexing reference = {initial(marked), .alpha = 1};
+  const DLTensor *x = large(TSV_UINT8, SHAPE((MARKS - 1) * gap + 1), 1);
+  ref_index_add(initial(marks), &reference, initial(source), expected(sums));
+  ref_index_select(&expected(sums)->exact, &reference, expected(out));
+  while (next_run()) {
+    copy_marks(INTO_LARGE, marks, x);
+    submit(tsv_index_add(context(), x, live(index), live(source), 0, NULL, x));
+    submit(tsv_index_select(context(), x, live(index), 0, NULL, live(out)));
+    copy_marks(OUT_OF_LARGE, sums, x);
+  }
+}
+
 /* ---- Softmax --------------------------------------------------------------------------------- */
 
 static void flat_logits(problem *p) {
@@ -254,6 +280,7 @@ static const regime cases[] = {{"copy", copy, 2, LARGE},
                                {"masked_select", selection, 1, LARGE},
                                {"index-embedding-row", embedding_row, 1, LARGE},
                                {"index", indexing, 4, LARGE},
+                               {"index-long-axis", long_axis, 2, LARGE},
                                {"log_softmax-flat", flat_logits, 1, LARGE},
                                {"log_softmax-long-row", one_long_row, 1, LARGE},
                                {"log_softmax_grad", softmax_gradient, 1, LARGE},
