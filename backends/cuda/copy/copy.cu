@@ -11,19 +11,21 @@ namespace {
 template <typename Slot>
 __global__ void __launch_bounds__(kSlotThreads) copy_slots(const __grid_constant__ Slots<2> slots) {
   const OwnSlots<Slot, 2> own(slots);
-  Slot elements[kSlotsPerThread];
+  Slot elements[kSlotsPerThread<Slot>];
+  if (own.preset(kSource, elements)) {
 #pragma unroll
-  for (int u = 0; u < kSlotsPerThread; ++u)
-    if (own.exists(u)) elements[u] = own.load(u, kSource);
+    for (int u = 0; u < kSlotsPerThread<Slot>; ++u)
+      elements[u] = own.load(u, kSource);
+  }
 #pragma unroll
-  for (int u = 0; u < kSlotsPerThread; ++u)
-    if (own.exists(u)) own.store(u, elements[u]);
+  for (int u = 0; u < kSlotsPerThread<Slot>; ++u)
+    own.store(u, elements[u]);
 }
 
 tsv_status copy_narrow(const Call &call, const Layout<2> &layout) {
   if (suits_tiles(layout)) return copy_tiles(call, layout);
   return with_slots(layout, [&](auto slot, const Slots<2> &slots) {
-    return call.launch(copy_slots<decltype(slot)>, slots.shape(), slots);
+    return call.launch(copy_slots<decltype(slot)>, slots.shape(slot), slots);
   });
 }
 

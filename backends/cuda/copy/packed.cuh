@@ -41,12 +41,15 @@ struct Packed {
     }
   }
 
-  // Element `i` must still be zero.
   __device__ void put(int i, T element) {
-    if constexpr (kWidth < 4)
-      words[i * kWidth / 4] += uint32_t{element} << (i * kWidth % 4 * 8);
-    else
+    if constexpr (kWidth < 4) {
+      const int nibble = i * kWidth % 4 * 4; // the selector has one for each byte
+      const uint32_t field = (kWidth == 1 ? 0xf : 0xff) << nibble;
+      uint32_t &word = words[i * kWidth / 4];
+      word = __byte_perm(word, element, (0x3210 & ~field) | (0x54 << nibble & field));
+    } else {
       memcpy(&words[i * kWidth / 4], &element, kWidth);
+    }
   }
 
   // Takes element i from `other` where bit i of `chosen` is set.
@@ -66,7 +69,9 @@ struct Packed {
 
   static __device__ Packed load_aligned(const T *from) {
     Packed result = {};
-    if constexpr (N == 1) {
+    if constexpr (kBytes == 1) {
+      result.words[0] = *from;
+    } else if constexpr (N == 1 && kBytes > 2) {
       result.put(0, *from);
     } else if constexpr (kBytes == 2) {
       result.words[0] = *reinterpret_cast<const uint16_t *>(from);
@@ -80,8 +85,8 @@ struct Packed {
   __device__ void store_aligned(T *to) const {
     if constexpr (N == 1)
       *to = get(0);
-    else
-      *reinterpret_cast<uint4 *>(to) = {words[0], words[1], words[2], words[3]};
+    else // the compiler would merge a plain store with the narrow ones in `store`
+      __stwb(reinterpret_cast<uint4 *>(to), {words[0], words[1], words[2], words[3]});
   }
 
   // Reads elements [first, last) and nothing else, as widely as the address allows.

@@ -8,7 +8,11 @@
 namespace tsv {
 
 constexpr int kSlotThreads = 256;
-constexpr int kSlotsPerThread = 4;
+
+template <typename Slot>
+constexpr int kSlotsPerThread = Slot::kBytes == kVectorBytes ? 2
+                                : Slot::kBytes >= 4          ? 4
+                                                             : 8;
 
 template <int K>
 struct Slots {
@@ -35,8 +39,9 @@ struct Slots {
     count *= static_cast<uint32_t>(per_row.divisor);
   }
 
-  LaunchShape shape() const {
-    return {ceil_div(count, kSlotThreads * kSlotsPerThread), kSlotThreads};
+  template <typename Slot>
+  LaunchShape shape(Slot) const {
+    return {ceil_div(count, kSlotThreads * kSlotsPerThread<Slot>), kSlotThreads};
   }
 };
 
@@ -46,19 +51,21 @@ template <typename Slot, int K>
 class OwnSlots {
   using T = typename Slot::Element;
   static constexpr int N = Slot::kCount;
+  static constexpr int kCount = kSlotsPerThread<Slot>;
 
 public:
   __device__ explicit OwnSlots(const Slots<K> &slots) : slots(slots) {
-    uint32_t rows[kSlotsPerThread], columns[kSlotsPerThread];
+    uint32_t rows[kCount], columns[kCount];
 #pragma unroll
-    for (int u = 0; u < kSlotsPerThread; ++u) {
-      rows[u] = N == 1 ? number(u) : slots.per_row.narrow(number(u));
-      columns[u] = (number(u) - rows[u] * static_cast<uint32_t>(slots.per_row.divisor)) * N;
+    for (int u = 0; u < kCount; ++u) {
+      const uint32_t slot = min(number(u), slots.count - 1);
+      rows[u] = N == 1 ? slot : slots.per_row.narrow(slot);
+      columns[u] = (slot - rows[u] * static_cast<uint32_t>(slots.per_row.divisor)) * N;
     }
     slots.rows.at(rows, offsets);
     if constexpr (N > 1) {
 #pragma unroll
-      for (int u = 0; u < kSlotsPerThread; ++u) {
+      for (int u = 0; u < kCount; ++u) {
         starts[u] = columns[u] - past_vector(pointer<T>(u, kOut)) / sizeof(T);
 #pragma unroll
         for (int k = 0; k < K; ++k)
@@ -67,27 +74,32 @@ public:
     }
   }
 
-  __device__ bool exists(int u) const { return number(u) < slots.count && last(u) > 0; }
+  // Gives each slot the operand's immediate, and returns whether it has to be loaded instead.
+  __device__ bool preset(Role role, Slot (&elements)[kCount]) const {
+#pragma unroll
+    for (Slot &each : elements)
+      each = slots.operands[role].template repeated<T, N>();
+    return slots.operands[role].data;
+  }
 
+  // A slot past the end reads as the last one does, which saves a branch.
   template <typename Element = T>
   __device__ Packed<Element, N> load(int u, Role role) const {
-    const Operand &operand = slots.operands[role];
-    if (role != kMask && !operand.data) return operand.repeated<Element, N>();
-    return Packed<Element, N>::load(pointer<Element>(u, role), slots.steps[role], first(u),
-                                    last(u));
+    const Element *from = pointer<Element>(u, role);
+    return Packed<Element, N>::load(from, slots.steps[role], first(u), last(u));
   }
 
   __device__ void store(int u, const Slot &elements) const {
-    elements.store(pointer<T>(u, kOut), first(u), last(u));
+    if (number(u) < slots.count) elements.store(pointer<T>(u, kOut), first(u), last(u));
   }
 
 private:
   const Slots<K> &slots;
-  int32_t offsets[kSlotsPerThread][K];
-  int32_t starts[kSlotsPerThread]; // columns; negative if the vector begins before the row
+  int32_t offsets[kCount][K];
+  int32_t starts[kCount]; // columns; negative if the vector begins before the row
 
   static __device__ uint32_t number(int u) {
-    return (blockIdx.x * kSlotsPerThread + u) * kSlotThreads + threadIdx.x;
+    return (blockIdx.x * kCount + u) * kSlotThreads + threadIdx.x;
   }
   __device__ int first(int u) const { return N == 1 ? 0 : max(-starts[u], 0); }
   __device__ int last(int u) const { return N == 1 ? 1 : min(slots.row_length - starts[u], N); }
@@ -99,7 +111,7 @@ private:
 };
 
 // In a shorter row, too many vectors would be partial.
-constexpr int kLeastRaggedRow = 48;
+constexpr int kLeastRaggedRow = 192;
 
 template <int K>
 bool suits_vectors(const Layout<K> &layout) {

@@ -6,8 +6,28 @@
 namespace tsv {
 namespace {
 
-constexpr int kThreads = 256;
 constexpr int kLoadsInFlight = 4;
+
+// Bytes take more registers, and so smaller blocks.
+template <typename T>
+constexpr int kThreads = sizeof(T) == 1 ? 256 : 512;
+
+// Returns the remainder, and leaves the quotient in `number`.
+__device__ uint32_t take_digit(uint32_t &number, const Divider &base) {
+  const uint32_t whole = number;
+  number = base.narrow(whole);
+  return whole - number * static_cast<uint32_t>(base.divisor);
+}
+
+// L2 fetches the whole line, the rest of which a neighbouring tile is about to want.
+__device__ void start_vector_copy(void *shared, const void *global) {
+#if __CUDA_ARCH__ >= 800
+  const auto to = static_cast<uint32_t>(__cvta_generic_to_shared(shared));
+  asm volatile("cp.async.cg.shared.global.L2::128B [%0], [%1], 16;" ::"r"(to), "l"(global));
+#else
+  __pipeline_memcpy_async(shared, global, kVectorBytes);
+#endif
+}
 
 template <typename T>
 class Tile {
@@ -17,18 +37,23 @@ class Tile {
 
 public:
   __device__ Tile(const Tiling &tiling, const T *source, T *out) : tiling(tiling) {
-    int32_t source_offset = 0, out_offset = 0;
+    const TileGrid &grid = tiling.grid;
     uint32_t number = blockIdx.x;
+    const int32_t in_band = take_digit(number, grid.band);
+    int32_t source_offset = 0, out_offset = 0;
 #pragma unroll 1
-    for (int a = 0; a < tiling.grid.rank; ++a) {
-      const TileGrid::Axis &axis = tiling.grid.axes[a];
-      const uint32_t above = axis.tiles.narrow(number);
-      const int32_t index = number - above * static_cast<uint32_t>(axis.tiles.divisor);
+    for (int a = 0; a < grid.rank; ++a) {
+      const TileGrid::Axis &axis = grid.axes[a];
+      int32_t index = take_digit(number, axis.tiles);
+      if (a == grid.banded_axis) index = index * static_cast<int32_t>(grid.band.divisor) + in_band;
       const int32_t start = min(index * axis.step, axis.last_start);
       source_offset += start * axis.strides[kSource];
       out_offset += start * axis.strides[kOut];
       readable_before += start * axis.unbroken_stride;
-      number = above;
+      if (a == grid.banded_axis && grid.overlaps) {
+        trims_front = start > 0;
+        trims_back = start < axis.last_start;
+      }
     }
     this->source = source + source_offset;
     this->out = out + out_offset;
@@ -40,17 +65,18 @@ public:
     const uint32_t per_row = static_cast<uint32_t>(tiling.vectors_per_load_row.divisor);
     const int32_t run = tiling.load.run;
     const int32_t readable_end = run + tiling.grid.slack - readable_before;
-    for (uint32_t i = threadIdx.x; i < tiling.load.rows.count * per_row; i += kThreads) {
-      const uint32_t row = tiling.vectors_per_load_row.narrow(i);
+    for (uint32_t i = threadIdx.x; i < tiling.load.rows.count * per_row; i += kThreads<T>) {
+      uint32_t row = i;
+      const uint32_t vector = take_digit(row, tiling.vectors_per_load_row);
       const auto at = tiling.load.rows.at(row);
       const T *from = source + at[TileSide::kGlobal];
-      const int32_t start = (i - row * per_row) * N - past_vector(from) / kWidth;
+      const int32_t start = vector * N - past_vector(from) / kWidth;
       if (start >= run) continue;
-      T *to = shared(skew + at[TileSide::kShared] + start * kWidth);
+      auto *to = reinterpret_cast<Vector *>(shared(skew + at[TileSide::kShared] + start * kWidth));
       if (N == 1 || (start >= -readable_before && start + N <= readable_end))
-        __pipeline_memcpy_async(to, from + start, kVectorBytes);
+        start_vector_copy(to, from + start);
       else
-        Vector::load(from + start, 1, max(-start, 0), min(run - start, N)).store_aligned(to);
+        *to = Vector::load(from + start, 1, max(-start, 0), min(run - start, N));
     }
     __pipeline_commit();
     __pipeline_wait_prior(0);
@@ -58,13 +84,13 @@ public:
 
   __device__ void load_elements() const {
     const uint32_t count = tiling.load.rows.count;
-    for (uint32_t i = threadIdx.x; i < count; i += kThreads * kLoadsInFlight) {
+    for (uint32_t i = threadIdx.x; i < count; i += kThreads<T> * kLoadsInFlight) {
       uint32_t numbers[kLoadsInFlight];
       int32_t at[kLoadsInFlight][2];
       T elements[kLoadsInFlight];
 #pragma unroll
       for (int u = 0; u < kLoadsInFlight; ++u)
-        numbers[u] = i + u * kThreads < count ? i + u * kThreads : i;
+        numbers[u] = i + u * kThreads<T> < count ? i + u * kThreads<T> : i;
       tiling.load.rows.at(numbers, at);
 #pragma unroll
       for (int u = 0; u < kLoadsInFlight; ++u)
@@ -77,12 +103,17 @@ public:
 
   // A warp writes one line in each of four rows, which are neighbours in shared memory.
   __device__ void store_vectors() const {
-    for (uint32_t i = threadIdx.x; i < tiling.store_vectors; i += kThreads) {
-      const uint32_t line = tiling.store_rows.narrow(i / kLanesPerLine);
-      const auto at = tiling.store.rows.at(i / kLanesPerLine - line * tiling.store.rows.count);
+    for (uint32_t i = threadIdx.x; i < tiling.store_vectors; i += kThreads<T>) {
+      uint32_t line = i / kLanesPerLine;
+      const auto at = tiling.store.rows.at(take_digit(line, tiling.store_rows));
       T *to = out + at[TileSide::kGlobal];
-      const int32_t start = head(to) + (line * kLanesPerLine + i % kLanesPerLine) * N;
-      if (start + N > tiling.store.run) continue;
+      const int32_t run = tiling.store.run, first = head(to, kSectorBytes);
+      const int32_t end = first + ((run - first) & (trims_back ? -2 * N : -N));
+      const int32_t along = (line * kLanesPerLine + i % kLanesPerLine) * N;
+      // Lines begin at sectors. A vector before the first goes to the lane that this leaves idle.
+      const bool is_early = !trims_front && first >= N && along == (run & -N) - N;
+      const int32_t start = is_early ? first - N : first + along;
+      if (start >= end) continue;
       collect<N>(skew + at[TileSide::kShared], start).store_aligned(to + start);
     }
   }
@@ -90,12 +121,15 @@ public:
   // The elements before a row's first whole vector, and after its last.
   __device__ void store_edges() const {
     const int shift = tiling.store_edge_shift;
+    if (shift < 0 || (trims_front && trims_back)) return;
     const int32_t run = tiling.store.run;
-    for (uint32_t i = threadIdx.x; i < tiling.store.rows.count << shift; i += kThreads) {
+    for (uint32_t i = threadIdx.x; i < tiling.store.rows.count << shift; i += kThreads<T>) {
       const auto at = tiling.store.rows.at(i >> shift);
       T *to = out + at[TileSide::kGlobal];
       int32_t column = i & low_bits(shift);
-      if (run > 1 && column >= head(to)) column += (run - head(to)) & -N;
+      const bool at_back = run > 1 && column >= head(to);
+      if (at_back) column += (run - head(to)) & -N;
+      if (at_back ? trims_back : trims_front) continue;
       if (column < run) collect<1>(skew + at[TileSide::kShared], column).store_aligned(to + column);
     }
   }
@@ -105,10 +139,12 @@ private:
   const T *source;
   T *out;
   int32_t readable_before = 0;
-  int32_t skew;
+  int32_t skew; // of the source's first element from a vector's start, in bytes
+  bool trims_front = false, trims_back = false; // part sectors there are left to a neighbour
 
-  static __device__ int32_t head(const T *row) {
-    return (kVectorBytes - past_vector(row)) % kVectorBytes / kWidth;
+  // The elements before the first multiple of `grain` bytes.
+  static __device__ int32_t head(const T *row, uint32_t grain = kVectorBytes) {
+    return (-reinterpret_cast<uintptr_t>(row) & (grain - 1)) / kWidth;
   }
 
   // Vectors trade places within a line, so that a column is spread over the banks.
@@ -137,7 +173,7 @@ private:
 // A block owns a tile. A thread moves whole vectors on both sides, and puts those of the output
 // together from single elements in shared memory.
 template <typename T>
-__global__ void __launch_bounds__(kThreads)
+__global__ void __launch_bounds__(kThreads<T>)
     copy_tile(const __grid_constant__ Tiling tiling, const T *source, T *out) {
   const Tile<T> tile(tiling, source, out);
   if (tiling.load.run > 1)
@@ -146,7 +182,7 @@ __global__ void __launch_bounds__(kThreads)
     tile.load_elements();
   __syncthreads();
   tile.store_vectors();
-  if (tiling.store_edge_shift >= 0) tile.store_edges();
+  tile.store_edges();
 }
 
 } // namespace
@@ -155,7 +191,7 @@ tsv_status copy_tiles(const Call &call, const Layout<2> &layout) {
   const Tiling tiling = plan_tiles(layout, call.device);
   return with_aligned_word(layout.width, [&](auto word) {
     using T = typename decltype(word)::type;
-    return call.launch(copy_tile<T>, {tiling.tiles, kThreads, tiling.shared_bytes}, tiling,
+    return call.launch(copy_tile<T>, {tiling.grid.count, kThreads<T>, tiling.shared_bytes}, tiling,
                        layout.operands[kSource].as<T>(), layout.operands[kOut].as<T>());
   });
 }

@@ -5,7 +5,7 @@
 // axis steps back over its neighbour, and both write the same bytes.
 #pragma once
 
-#include "copy/layout.cuh"
+#include "copy/box.cuh"
 #include "copy/narrow_walk.cuh"
 
 namespace tsv {
@@ -20,15 +20,20 @@ struct TileSide {
   int32_t run;
 };
 
-// Tiles in the order that blocks take them.
+// Tiles in the order that blocks take them: a band of neighbours in the output, then that band's
+// neighbours in the source, so that L2 still holds what either pair shares.
 struct TileGrid {
   struct Axis {
-    Divider tiles;
+    Divider tiles; // or bands
     int32_t step, last_start;
     int32_t strides[2];
     int32_t unbroken_stride; // the source's, on the axes that it fills without a gap; else 0
   };
+  uint32_t count;
   int rank;
+  int banded_axis; // the one on which the output's runs are cut
+  Divider band;
+  bool overlaps; // on that axis, so that tiles can leave part sectors to their neighbours
   int32_t slack; // elements of the source that follow the first tile's runs without a gap
   Axis axes[30];
 };
@@ -39,10 +44,10 @@ struct Tiling {
   TileSide load, store;
   Divider vectors_per_load_row, store_rows;
   uint32_t store_vectors;
-  int32_t store_edge_shift; // log2 of the places kept for a row's loose elements; negative if none
-  NarrowWalk<1, kMaxTileRank> along_store_run;
+  int32_t store_edge_shift; // log2 of the lanes for a row's loose elements; negative if none
+  NarrowWalk<1, kMaxTileRank> along_store_run; // in shared memory
   uint32_t swizzle_shift, swizzle_mask;
-  uint32_t tiles, shared_bytes;
+  uint32_t shared_bytes;
   TileGrid grid;
 };
 

@@ -14,28 +14,32 @@ template <typename Slot>
 __global__ void __launch_bounds__(kSlotThreads)
     select_slots(const __grid_constant__ Slots<4> slots, uint32_t unchanged) {
   constexpr uint32_t kAll = (1u << Slot::kCount) - 1;
+  constexpr int kSlots = kSlotsPerThread<Slot>;
   const OwnSlots<Slot, 4> own(slots);
-  Packed<uint8_t, Slot::kCount> masks[kSlotsPerThread];
+  Packed<uint8_t, Slot::kCount> masks[kSlots];
 #pragma unroll
-  for (int u = 0; u < kSlotsPerThread; ++u)
-    if (own.exists(u)) masks[u] = own.template load<uint8_t>(u, kMask);
+  for (int u = 0; u < kSlots; ++u)
+    masks[u] = own.template load<uint8_t>(u, kMask);
+  uint32_t chosen[kSlots];
+#pragma unroll
+  for (int u = 0; u < kSlots; ++u)
+    chosen[u] = truth_bits(masks[u]);
 
-  uint32_t chosen[kSlotsPerThread];
-  Slot kept[kSlotsPerThread], values[kSlotsPerThread];
+  Slot kept[kSlots], values[kSlots];
+  if (own.preset(kSource, kept)) {
 #pragma unroll
-  for (int u = 0; u < kSlotsPerThread; ++u)
-    chosen[u] = own.exists(u) ? truth_bits(masks[u]) : unchanged;
+    for (int u = 0; u < kSlots; ++u)
+      if (chosen[u] != kAll && chosen[u] != unchanged) kept[u] = own.load(u, kSource);
+  }
+  if (own.preset(kValue, values)) {
 #pragma unroll
-  for (int u = 0; u < kSlotsPerThread; ++u) {
-    if (chosen[u] == unchanged) continue;
-    if (chosen[u] != kAll) kept[u] = own.load(u, kSource);
-    if (chosen[u] != 0) (Slot::kCount == 1 ? kept : values)[u] = own.load(u, kValue);
+    for (int u = 0; u < kSlots; ++u)
+      if (chosen[u] != 0 && chosen[u] != unchanged) values[u] = own.load(u, kValue);
   }
 #pragma unroll
-  for (int u = 0; u < kSlotsPerThread; ++u) {
-    if (chosen[u] == unchanged) continue;
-    if (Slot::kCount > 1) kept[u].blend(chosen[u], values[u]);
-    own.store(u, kept[u]);
+  for (int u = 0; u < kSlots; ++u) {
+    kept[u].blend(chosen[u], values[u]);
+    if (chosen[u] != unchanged) own.store(u, kept[u]);
   }
 }
 
@@ -44,7 +48,7 @@ tsv_status select_narrow(const Call &call, const Layout<4> &layout) {
     const uint32_t unchanged = layout.is_output(kSource)  ? 0
                                : layout.is_output(kValue) ? (1u << slot.kCount) - 1
                                                           : kNeverUnchanged;
-    return call.launch(select_slots<decltype(slot)>, slots.shape(), slots, unchanged);
+    return call.launch(select_slots<decltype(slot)>, slots.shape(slot), slots, unchanged);
   });
 }
 
