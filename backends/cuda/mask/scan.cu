@@ -11,14 +11,14 @@ namespace {
 using Piece = Packed<uint8_t, kVectorBytes>;
 constexpr int kPiecesPerWord = kWordBits / kVectorBytes;
 constexpr int kTotalThreads = 1024;
-constexpr int kChunksPerThread = 8;
 
-// The sum of `value` over the threads before this one, and over all of them.
+// Sums over the threads before this one, and over all of them.
 template <typename T>
 struct BlockSums {
   T before, total;
 };
 
+// A kernel may call this only once for each T.
 template <typename T>
 __device__ BlockSums<T> sum_over_block(T value) {
   __shared__ T warp_totals[kWarp];
@@ -84,8 +84,8 @@ struct Count {
   }
 };
 
-// A block owns a chunk. Once that is packed, a thread owns a word. Unless there is only one chunk,
-// its total is left for sum_chunks.
+// A block owns a chunk. Once that is packed, a thread owns a word. A lone block also does the work
+// of sum_chunks.
 __global__ void __launch_bounds__(kChunkWords, 4)
     pack_chunks(const __grid_constant__ Mask mask, Scan scan, Count count) {
   __shared__ uint64_t words[kChunkWords];
@@ -102,29 +102,25 @@ __global__ void __launch_bounds__(kChunkWords, 4)
   }
   if (index == end - 1) scan.words[end] = 0;
   if (threadIdx.x > 0) return;
-  scan.chunk_counts[blockIdx.x] = gridDim.x == 1 ? 0 : sums.total;
-  if (gridDim.x == 1) count.write(sums.total);
+  scan.chunk_totals[blockIdx.x] = sums.total;
+  if (gridDim.x > 1) return;
+  scan.chunk_counts[0] = 0;
+  count.write(sums.total);
 }
 
-// One block turns each chunk's total into the sum of those before it. A thread owns a few
-// neighbouring chunks at a time.
+// A thread owns a chunk. Each block adds up all earlier blocks' chunks for itself, which for any
+// mask that fits in memory costs less than waiting for them.
 __global__ void __launch_bounds__(kTotalThreads) sum_chunks(Scan scan, Count count) {
+  const int64_t first = int64_t{blockIdx.x} * kTotalThreads, chunk = first + threadIdx.x;
   const int64_t chunks = Scan::chunk_count(scan.elements);
-  uint64_t carried = 0;
-  for (int64_t start = 0; start < chunks; start += kTotalThreads * kChunksPerThread) {
-    const int64_t first = start + threadIdx.x * kChunksPerThread;
-    uint32_t before[kChunksPerThread + 1] = {};
-#pragma unroll
-    for (int i = 0; i < kChunksPerThread; ++i)
-      before[i + 1] = before[i] + (first + i < chunks ? scan.chunk_counts[first + i] : 0);
-    const BlockSums<uint32_t> sums = sum_over_block(before[kChunksPerThread]);
-#pragma unroll
-    for (int i = 0; i < kChunksPerThread; ++i)
-      if (first + i < chunks) scan.chunk_counts[first + i] = carried + sums.before + before[i];
-    carried += sums.total;
-    __syncthreads();
-  }
-  if (threadIdx.x == 0) count.write(carried);
+  const uint32_t own = chunk < chunks ? scan.chunk_totals[chunk] : 0;
+  uint64_t earlier = 0;
+#pragma unroll 8
+  for (int64_t i = threadIdx.x; i < first; i += kTotalThreads)
+    earlier += scan.chunk_totals[i];
+  const uint64_t before = sum_over_block(earlier).total + sum_over_block(own).before;
+  if (chunk < chunks) scan.chunk_counts[chunk] = before;
+  if (chunk == chunks - 1) count.write(before + own);
 }
 
 } // namespace
@@ -139,7 +135,9 @@ tsv_status mask_scan(const Call &call, const tsv_mask_scan_plan &plan) {
   const Count count = {address<int64_t>(plan.count), plan.repeats};
   const int64_t chunks = Scan::chunk_count(plan.elements);
   TSV_TRY(call.launch(pack_chunks, {chunks, kChunkWords}, mask, scan, count));
-  return chunks == 1 ? TSV_OK : call.launch(sum_chunks, {1, kTotalThreads}, scan, count);
+  return chunks == 1 ? TSV_OK
+                     : call.launch(sum_chunks, {ceil_div(chunks, kTotalThreads), kTotalThreads},
+                                   scan, count);
 }
 
 } // namespace tsv

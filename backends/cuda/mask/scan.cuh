@@ -13,21 +13,23 @@ struct Scan {
   uint64_t *words;        // with one more at the end, for reads that straddle two
   uint64_t *chunk_counts; // true elements before each chunk
   uint16_t *word_counts;  // true elements before each word, in its chunk
+  uint16_t *chunk_totals; // true elements in each chunk
   int64_t elements;
 
-  Scan(char *storage, int64_t elements)
-      : words(reinterpret_cast<uint64_t *>(storage)),
-        chunk_counts(words + word_count(elements) + 1),
-        word_counts(reinterpret_cast<uint16_t *>(chunk_counts + chunk_count(elements))),
-        elements(elements) {}
+  Scan(char *storage, int64_t elements) : elements(elements) {
+    words = reinterpret_cast<uint64_t *>(storage);
+    chunk_counts = words + word_count(elements) + 1;
+    word_counts = reinterpret_cast<uint16_t *>(chunk_counts + chunk_count(elements));
+    chunk_totals = word_counts + word_count(elements);
+  }
 
   static constexpr int64_t word_count(int64_t elements) { return elements / kWordBits + 1; }
   static constexpr int64_t chunk_count(int64_t elements) {
     return ceil_div(word_count(elements), kChunkWords);
   }
   static constexpr size_t bytes(int64_t elements) {
-    return (word_count(elements) + 1 + chunk_count(elements)) * sizeof(uint64_t) +
-           word_count(elements) * sizeof(uint16_t);
+    const int64_t pairs = word_count(elements) + chunk_count(elements);
+    return pairs * (sizeof(uint64_t) + sizeof(uint16_t)) + sizeof(uint64_t);
   }
 
   // The truth of the 32 elements from `number` on; those past the end are arbitrary.

@@ -3,7 +3,6 @@
 namespace tsv {
 namespace {
 
-constexpr int kMostLaneBytes = 128;
 constexpr int kThreadsToFill = 1024; // one multiprocessor
 
 } // namespace
@@ -24,7 +23,7 @@ bool is_row_major(const Layout<4> &layout, Role role) {
 }
 
 Selection::Selection(const Call &call, const tsv_selection_plan &plan, const Layout<4> &layout,
-                     int least_lane_places)
+                     int least, int most)
     : places(layout.count()), scan(address(plan.scan), plan.elements), repeats(1), row_length(1),
       rule(plan.count_rule), widening(layout.width / plan.width), rank(0),
       last_is_own(layout.inner().strides[kMask] != 0) {
@@ -40,10 +39,10 @@ Selection::Selection(const Call &call, const tsv_selection_plan &plan, const Lay
 
   // Long stretches spread the cost of finding their start; short ones keep a small call parallel.
   const int64_t share = places / (int64_t{call.device.multiprocessors} * kThreadsToFill);
-  const int most = std::min(kMostLanePlaces, kMostLaneBytes / layout.width);
-  lane_shift =
-      63 - __builtin_clzll(std::max<int64_t>(std::min<int64_t>(share, most), least_lane_places));
-  blocks = ceil_div(places, int64_t{kSelectionThreads} << lane_shift);
+  const int shift = 63 - __builtin_clzll(std::clamp<int64_t>(share, least, most));
+  lane_shift = std::min(shift, __builtin_ctz(kMostLanePlaces));
+  warp_shift = shift + __builtin_ctz(kWarp);
+  blocks = ceil_div(places, int64_t{kSelectionWarps} << warp_shift);
 }
 
 } // namespace tsv

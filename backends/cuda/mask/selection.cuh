@@ -11,14 +11,21 @@ constexpr int kSelectionWarps = 4;
 constexpr int kSelectionThreads = kSelectionWarps * kWarp;
 constexpr int kMostLanePlaces = 32;
 
-// The places that one warp owns, up to 32 neighbours in each lane. Selected places that the packed
-// tensor has no room for count as not selected, so kernels need no further checks.
+// Up to 32 neighbouring places in each lane of a warp. Selected places that the packed tensor has
+// no room for count as not selected, so kernels need no further checks.
 struct Stretch {
-  int64_t first_place;
-  int64_t first_packed;
-  uint32_t count;  // selected in the warp
   uint32_t bits;   // of this lane's places
   uint32_t before; // selected in earlier lanes
+  uint32_t count;  // selected in the warp
+
+  // The whole warp must call this.
+  __device__ Stretch(uint32_t lane_bits, int64_t room) : bits(lane_bits) {
+    const uint32_t through = sum_up_to_lane<uint32_t>(__popc(bits));
+    count = min(int64_t{__shfl_sync(kAllLanes, through, kWarp - 1)}, room);
+    before = through - __popc(bits);
+    for (uint32_t end = through; end > count && bits != 0; --end)
+      bits ^= 0x80000000u >> __clz(bits);
+  }
 };
 
 class Selection {
@@ -26,27 +33,28 @@ public:
   int64_t places;
   int64_t length; // of the packed tensor
   int64_t blocks;
-  int lane_shift; // log2 of the places that a lane owns
+  int warp_shift; // log2 of the places that a warp owns: one or more stretches
+  int lane_shift; // log2 of a lane's places in one stretch
 
-  // `layout` may have wider elements than `plan`. A lane gets at least `least_lane_places`.
-  Selection(const Call &call, const tsv_selection_plan &plan, const Layout<4> &layout,
-            int least_lane_places);
+  // `layout` may have wider elements than `plan`. A lane gets `least` to `most` places in all,
+  // rounded down to a power of two.
+  Selection(const Call &call, const tsv_selection_plan &plan, const Layout<4> &layout, int least,
+            int most);
 
-  // The whole warp must call this.
-  __device__ Stretch stretch(int64_t block) const {
-    Stretch own;
-    own.first_place = (block * kSelectionWarps + threadIdx.x / kWarp) * kWarp << lane_shift;
-    const int64_t place = own.first_place + (threadIdx.x % kWarp << lane_shift);
-    const uint64_t start = selected_before(min(own.first_place, places - 1));
-    own.bits = place < places ? bits_from(place, min(places - place, int64_t{1} << lane_shift)) : 0;
-    own.first_packed = static_cast<int64_t>(min(start, static_cast<uint64_t>(length)));
+  // Of the calling warp. In the last block it may be past the end.
+  __device__ int64_t first_place(int64_t block) const {
+    return (block * kSelectionWarps + threadIdx.x / kWarp) << warp_shift;
+  }
 
-    const uint32_t through = sum_up_to_lane<uint32_t>(__popc(own.bits));
-    own.count = min(int64_t{__shfl_sync(kAllLanes, through, kWarp - 1)}, length - own.first_packed);
-    own.before = through - __popc(own.bits);
-    for (uint32_t end = through; end > own.count && own.bits != 0; --end)
-      own.bits ^= 0x80000000u >> __clz(own.bits);
-    return own;
+  // Where in the packed tensor the selected places from this one on begin; at most its length.
+  __device__ int64_t packed_index(int64_t place) const {
+    return min(selected_before(place), static_cast<uint64_t>(length));
+  }
+
+  // The calling lane's part of the stretch that begins at `first`.
+  __device__ uint32_t lane_bits(int64_t first) const {
+    const int64_t place = first + (threadIdx.x % kWarp << lane_shift);
+    return place < places ? bits_from(place, min(places - place, int64_t{1} << lane_shift)) : 0;
   }
 
   __device__ uint64_t count() const { return scan.true_before(scan.elements) * repeats; }

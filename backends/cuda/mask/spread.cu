@@ -2,8 +2,16 @@
 #include "kernels.cuh"
 #include "mask/selection.cuh"
 
+#include <cuda_pipeline_primitives.h>
+
 namespace tsv {
 namespace {
+
+constexpr int kMostLaneBytes = 64;
+
+constexpr int most_lane_places(int width) {
+  return width == 1 ? kMostLanePlaces : kMostLaneBytes / width;
+}
 
 struct Spreading {
   Operand x, out;
@@ -14,81 +22,93 @@ struct Spreading {
   Selection selection;
 };
 
-// Element i is the next of `packed` where bit i is set.
-template <typename Slot, typename T>
-__device__ Slot take_packed(const T *packed, uint32_t bits) {
-  Slot taken = {};
-#pragma unroll
-  for (int i = 0; i < Slot::kCount; ++i)
-    if (bits >> i & 1) taken.put(i, packed[__popc(bits & ((1u << i) - 1))]);
-  return taken;
+// Starts to copy `count` packed elements from `index` on, and returns where they will be.
+template <typename T>
+__device__ const T *stage(const Spreading &job, int64_t index, int32_t count, uint4 *room) {
+  constexpr int N = kPerVector<T>;
+  const T *from = reinterpret_cast<const T *>(job.packed) + index * job.packed_step;
+  T *to = reinterpret_cast<T *>(room);
+  const int lane = threadIdx.x % kWarp, lead = past_vector(from) / sizeof(T);
+  // Whole vectors reach into the neighbours' elements, so those must exist.
+  if (alignof(T) == sizeof(T) && job.packed_step == 1 && index >= lead &&
+      index + count + N - 1 <= job.selection.length) {
+    for (int32_t i = lane * N; i < lead + count; i += kWarp * N)
+      __pipeline_memcpy_async(to + i, from - lead + i, kVectorBytes);
+    return to + lead;
+  }
+#pragma unroll 4
+  for (int32_t i = lane; i < count; i += kWarp)
+    to[i] = from[i * job.packed_step];
+  return to;
 }
 
-template <typename Slot, typename Places>
-__device__ void unpack(const Spreading &job, const Places &places, const Stretch &own) {
-  using T = typename Slot::Element;
-  constexpr int N = Slot::kCount;
-  constexpr int kInFlight = Slot::kBytes == kVectorBytes ? 2 : 4;
-  const int shift = job.selection.lane_shift;
-  const int32_t size = min(int64_t{kWarp} << shift, job.selection.places - own.first_place);
-  const int64_t step = std::is_same_v<Places, RowMajor<2>> ? 1 : job.packed_step;
-  const T *packed = reinterpret_cast<const T *>(job.packed) + own.first_packed * step;
+// Replaces element i with the next of `packed` where bit i is set.
+template <typename Slot, typename T>
+__device__ void take_packed(Slot &slot, uint32_t bits, const T *packed) {
+#pragma unroll
+  for (int i = 0; i < Slot::kCount; ++i)
+    if (bits >> i & 1) slot.put(i, *packed++);
+}
 
-  for (int32_t start = 0; start < size; start += kWarp * N * kInFlight) {
-    Slot kept[kInFlight], taken[kInFlight];
-    uint32_t chosen[kInFlight];
-    int32_t lengths[kInFlight];
-    T *to[kInFlight];
-#pragma unroll
-    for (int u = 0; u < kInFlight; ++u) {
-      const int32_t place = start + (u * kWarp + threadIdx.x % kWarp) * N;
-      const uint32_t bits = __shfl_sync(kAllLanes, own.bits, place >> shift);
-      const uint32_t before = __shfl_sync(kAllLanes, own.before, place >> shift);
-      const uint32_t skipped = place & low_bits(shift);
-      chosen[u] = bits >> skipped & low_bits(N);
-      lengths[u] = job.in_place && chosen[u] == 0 ? 0 : min(size - place, N);
-      if (lengths[u] <= 0) continue;
-      const Offsets<2> at = places.at(own.first_place + place);
-      to[u] = job.out.as<T>() + at[kOut];
-      taken[u] =
-          take_packed<Slot>(packed + (before + __popc(bits & low_bits(skipped))) * step, chosen[u]);
-      if (!job.x.data)
-        kept[u] = job.x.repeated<T, N>();
-      else if (chosen[u] != low_bits(N))
-        kept[u] = Slot::load(job.x.as<T>() + at[kSource], 1, 0, N == 1 ? 1 : lengths[u]);
-    }
-#pragma unroll
-    for (int u = 0; u < kInFlight; ++u) {
-      if (lengths[u] <= 0) continue;
-      kept[u].blend(chosen[u], taken[u]);
-      kept[u].store(to[u], 0, N == 1 ? 1 : lengths[u]);
-    }
+template <typename Slot, typename Places, typename T>
+__device__ void unpack(const Spreading &job, const Places &places, int64_t first,
+                       const Stretch &stretch, const T *packed) {
+  constexpr int N = Slot::kCount;
+  const int shift = job.selection.lane_shift;
+  const int32_t size = min(int64_t{kWarp} << shift, job.selection.places - first);
+  for (int32_t start = 0; start < size; start += kWarp * N) {
+    const int32_t place = start + threadIdx.x % kWarp * N;
+    const uint32_t bits = __shfl_sync(kAllLanes, stretch.bits, place >> shift);
+    const uint32_t before = __shfl_sync(kAllLanes, stretch.before, place >> shift);
+    const uint32_t skipped = place & low_bits(shift), chosen = bits >> skipped & low_bits(N);
+    if (place >= size || (job.in_place && chosen == 0)) continue;
+
+    const int32_t length = N == 1 ? 1 : min(size - place, N);
+    const Offsets<2> at = places.at(first + place);
+    Slot slot = job.x.repeated<T, N>();
+    if (job.x.data && chosen != low_bits(N))
+      slot = Slot::load(job.x.as<T>() + at[kSource], 1, 0, length);
+    take_packed(slot, chosen, packed + before + __popc(bits & low_bits(skipped)));
+    slot.store(job.out.as<T>() + at[kOut], 0, length);
   }
 }
 
-// A warp owns a stretch of places. Its lanes take turns at writing a vector or an element of it,
-// and ask the lane that holds those places' bits where their packed elements are.
+// A warp owns a stretch of places, and brings their packed elements into shared memory. Its lanes
+// then take turns at writing a vector or an element, and ask the lane that holds its bits for them.
 template <typename Slot, typename Places>
 __global__ void __launch_bounds__(kSelectionThreads)
     spread_stretches(const __grid_constant__ Spreading job, const __grid_constant__ Places places) {
-  if (blockIdx.x == 0 && threadIdx.x == 0) job.selection.check_count(job.faults);
-  for (int64_t block = blockIdx.x; block < job.selection.blocks; block += gridDim.x) {
-    const Stretch own = job.selection.stretch(block);
-    if (own.count > 0 || !job.in_place) unpack<Slot>(job, places, own);
+  using T = typename Slot::Element;
+  __shared__ uint4 rooms[kSelectionWarps][kWarp * most_lane_places(sizeof(T)) / kPerVector<T> + 1];
+  const Selection &selection = job.selection;
+  if (blockIdx.x == 0 && threadIdx.x == 0) selection.check_count(job.faults);
+  for (int64_t block = blockIdx.x; block < selection.blocks; block += gridDim.x) {
+    const int64_t first = selection.first_place(block);
+    if (first >= selection.places) return;
+    const int64_t index = selection.packed_index(first);
+    const Stretch stretch(selection.lane_bits(first), selection.length - index);
+    if (stretch.count == 0 && job.in_place) continue;
+    const T *packed = stage<T>(job, index, stretch.count, rooms[threadIdx.x / kWarp]);
+    __pipeline_commit();
+    __pipeline_wait_prior(0);
+    __syncwarp();
+    unpack<Slot>(job, places, first, stretch, packed);
+    __syncwarp();
   }
 }
 
 template <typename Slot, typename Places>
 tsv_status launch(const Call &call, const tsv_selection_plan &plan, const Layout<4> &layout,
                   const Places &places) {
+  const Selection selection(call, plan, layout, Slot::kCount, most_lane_places(layout.width));
   const Spreading job = {layout.operands[kSource],
                          layout.operands[kOut],
                          address(plan.packed),
                          stride(plan.packed, 0),
                          layout.is_output(kSource),
                          call.faults,
-                         Selection(call, plan, layout, Slot::kCount)};
-  return call.launch(spread_stretches<Slot, Places>, {job.selection.blocks, kSelectionThreads}, job,
+                         selection};
+  return call.launch(spread_stretches<Slot, Places>, {selection.blocks, kSelectionThreads}, job,
                      places);
 }
 
@@ -100,7 +120,7 @@ tsv_status spread(const Call &call, const tsv_selection_plan &plan) {
       layout.addresses() | reinterpret_cast<uintptr_t>(address(plan.packed));
   const bool suits_vectors = is_row_major(layout, kOut) && past_vector(address(plan.out)) == 0 &&
                              (plan.x.immediate || is_row_major(layout, kSource)) &&
-                             stride(plan.packed, 0) == 1 && addresses % layout.width == 0;
+                             addresses % layout.width == 0;
   if (suits_vectors)
     return with_aligned_word(layout.width, [&](auto word) {
       using T = typename decltype(word)::type;
