@@ -249,6 +249,9 @@ static void streamed(problem *p) {
   if (ref_width(p->dtype) < 4 || one_in(3)) p->reduced.extents[below(2)] = 1;
 }
 
+/* On a GPU, long enough for a warp to take several stretches, and for several blocks of counts. */
+static void long_mask(problem *p) { p->shape = p->reduced = SHAPE(between(34000000, 35000000)); }
+
 static void bad_count(problem *p) {
   p->shape = any_shape(p->round % 4 ? 3000 : 300000);
   p->reduced = one_in(2) ? p->shape : narrower(p->shape);
@@ -283,11 +286,15 @@ static const regime few_selections[] = {
     {"elements", elements, 3, HEAVY},   {"rows", rows, 3, HEAVY},
     {"broadcast", broadcast, 2, HEAVY}, {0}};
 
+static const regime long_masks[] = {{"long", long_mask, 2, HEAVY}, {0}};
+static const type_kind only_bytes[] = {{"1-byte", {TSV_UINT8}}, {0}};
+
 const suite mask_suites[] = {
     {"masked_fill", check_masked_fill, moved_types, fills},
     {"masked_fill_grad", check_masked_fill_grad, added_types, fills},
     {"masked_count", check_masked_count, only_float32, few},
     {"masked_select", check_masked_select, moved_types, selections},
+    {"masked_select", check_masked_select, only_bytes, long_masks},
     {"masked_select_padded", check_masked_select_padded, moved_types, few},
     {"masked_select_grad", check_masked_select_grad, added_types, few_selections},
     {"masked_scatter", check_masked_scatter, moved_types, selections},
