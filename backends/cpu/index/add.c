@@ -9,7 +9,6 @@ enum {
   /* Rows this narrow are better tallied a column at a time than carried, or than sorted. */
   FEW_COLUMNS = 3,
   FEW_HALF_COLUMNS = 6,
-
 };
 
 void ISA(copy_base)(const tsv_call *call, const addition *job) {

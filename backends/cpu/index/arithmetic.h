@@ -28,7 +28,7 @@ ALWAYS_INLINE tsv_dtype sum_kind(tsv_dtype kind) { return is_half(kind) ? TSV_FL
 
 ALWAYS_INLINE int term_width(tsv_dtype kind) {
   if (is_float(kind)) return (int)float_width(kind);
-  return kind == TSV_BOOL ? 1 : 1 << (kind - TSV_UINT8);
+  return kind == TSV_UINT64 ? 8 : kind == TSV_UINT32 ? 4 : kind == TSV_UINT16 ? 2 : 1;
 }
 
 ALWAYS_INLINE int sum_width(tsv_dtype kind) { return term_width(sum_kind(kind)); }

@@ -19,7 +19,7 @@ typedef struct job {
   blocks grid;
   char *packed;
   int64_t packed_step;
-  bool stream;
+  bool spreads, stream;
 } job;
 
 /* How many places before the block are selected, or the length of `packed` if that is less. */
@@ -47,50 +47,43 @@ static int64_t selected_before(const job *work, const block *here) {
 
 /* ---- Rows that share a bit ------------------------------------------------------------------- */
 
-static int64_t row_share(const job *work, const block *here, int64_t row, int64_t position) {
-  const int64_t number = block_offset(here, &work->grid, SCAN) + row * work->grid.row_stride[SCAN];
-  if (!is_set(work->bits, (uint64_t)number)) return 0;
-  return min64(here->size.columns, work->plan->length - position);
+/* The first `count` elements of the row are selected, and lie at `packed`. */
+static void spread_row(const job *work, const block *here, int64_t row, const char *packed,
+                       int64_t count) {
+  const int width = work->plan->width;
+  const patch x = block_patch(here, &work->grid, X, &work->plan->x, width);
+  const patch out = block_patch(here, &work->grid, OUT, &work->plan->out, width);
+  char *to = out.at + row * out.row_step;
+  if (count) copy_run(to, out.column_step, packed, work->packed_step, count, width, work->stream);
+  if (count < here->size.columns && x.at != out.at)
+    copy_run(to + count * out.column_step, out.column_step,
+             x.at + row * x.row_step + count * x.column_step, x.column_step,
+             here->size.columns - count, width, work->stream);
 }
 
-static void compact_rows(int64_t begin, int64_t end, void *arg) {
-  const job *work = arg;
-  const int width = work->plan->width;
-  block here;
-  block_seek(&here, &work->grid, OPERANDS, begin);
-  int64_t position = selected_before(work, &here);
-  for (int64_t i = begin; i < end; i++, block_next(&here, &work->grid, OPERANDS)) {
-    const patch x = block_patch(&here, &work->grid, X, &work->plan->x, width);
-    for (int64_t row = 0; row < here.size.rows; row++) {
-      const int64_t count = row_share(work, &here, row, position);
-      if (count == 0) continue;
-      copy_run(work->packed + position * work->packed_step, work->packed_step,
-               x.at + row * x.row_step, x.column_step, count, width, work->stream);
-      position += count;
-    }
-  }
-  finish_stream(work->stream);
+static void compact_row(const job *work, const block *here, int64_t row, char *packed,
+                        int64_t count) {
+  const patch x = block_patch(here, &work->grid, X, &work->plan->x, work->plan->width);
+  copy_run(packed, work->packed_step, x.at + row * x.row_step, x.column_step, count,
+           work->plan->width, work->stream);
 }
 
-static void spread_rows(int64_t begin, int64_t end, void *arg) {
+static void move_rows(int64_t begin, int64_t end, void *arg) {
   const job *work = arg;
-  const int width = work->plan->width;
+  const blocks *grid = &work->grid;
   block here;
-  block_seek(&here, &work->grid, OPERANDS, begin);
+  block_seek(&here, grid, OPERANDS, begin);
   int64_t position = selected_before(work, &here);
-  for (int64_t i = begin; i < end; i++, block_next(&here, &work->grid, OPERANDS)) {
-    const patch x = block_patch(&here, &work->grid, X, &work->plan->x, width);
-    const patch out = block_patch(&here, &work->grid, OUT, &work->plan->out, width);
-    for (int64_t row = 0; row < here.size.rows; row++) {
-      const int64_t count = row_share(work, &here, row, position);
-      char *to = out.at + row * out.row_step;
-      if (count)
-        copy_run(to, out.column_step, work->packed + position * work->packed_step,
-                 work->packed_step, count, width, work->stream);
-      if (count < here.size.columns && x.at != out.at)
-        copy_run(to + count * out.column_step, out.column_step,
-                 x.at + row * x.row_step + count * x.column_step, x.column_step,
-                 here.size.columns - count, width, work->stream);
+  for (int64_t i = begin; i < end; i++, block_next(&here, grid, OPERANDS)) {
+    int64_t number = block_offset(&here, grid, SCAN);
+    for (int64_t row = 0; row < here.size.rows; row++, number += grid->row_stride[SCAN]) {
+      const int64_t room = min64(here.size.columns, work->plan->length - position);
+      const int64_t count = is_set(work->bits, (uint64_t)number) ? room : 0;
+      char *packed = count ? work->packed + position * work->packed_step : NULL;
+      if (work->spreads)
+        spread_row(work, &here, row, packed, count);
+      else if (count)
+        compact_row(work, &here, row, packed, count);
       position += count;
     }
   }
@@ -272,13 +265,14 @@ static tsv_status start_job(const tsv_call *call, const tsv_selection_plan *plan
   return TSV_OK;
 }
 
-static void run_job(const tsv_call *call, job *work, tsv_task by_rows, tsv_task by_elements) {
+static void run_job(const tsv_call *call, job *work) {
   const blocks *grid = &work->grid;
   const int width = work->plan->width;
   const bool whole_rows =
       grid->column_stride[SCAN] == 0 && grid->plane.columns * width >= WHOLE_ROW_BYTES;
+  const tsv_task by_elements = work->spreads ? spread_elements : compact_elements;
   tsv_cpu_parallel(call, grid->count, 2 * area(grid->most) * width,
-                   whole_rows ? by_rows : by_elements, work);
+                   whole_rows ? move_rows : by_elements, work);
 }
 
 static tsv_status pad(const tsv_call *call, const tsv_selection_plan *plan, int64_t used) {
@@ -293,8 +287,9 @@ tsv_status ISA(compact)(const tsv_call *call, const void *untyped) {
   job work;
   int64_t used;
   TSV_TRY(start_job(call, plan, &work, &used));
+  work.spreads = false;
   work.stream = should_stream(used, plan->width);
-  if (used) run_job(call, &work, compact_rows, compact_elements);
+  if (used) run_job(call, &work);
   return used < plan->length ? pad(call, plan, used) : TSV_OK;
 }
 
@@ -303,8 +298,9 @@ tsv_status ISA(spread)(const tsv_call *call, const void *untyped) {
   job work;
   int64_t used;
   TSV_TRY(start_job(call, plan, &work, &used));
+  work.spreads = true;
   work.stream = address(&plan->x) != address(&plan->out) &&
                 should_stream(total_elements(&work.grid), plan->width);
-  run_job(call, &work, spread_rows, spread_elements);
+  run_job(call, &work);
   return TSV_OK;
 }
