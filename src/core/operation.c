@@ -9,10 +9,8 @@
 
 enum { MAX_STRUCT_BYTES = 4096 };
 
-tsv_status tsv_read_struct(const char *operation_name, const char *name, const void *theirs,
+tsv_status tsv_copy_struct(const char *operation_name, const char *name, const void *theirs,
                            void *ours, size_t size) {
-  memset(ours, 0, size);
-  if (!theirs) return TSV_OK;
   const size_t their_size = *(const size_t *)theirs;
   if (their_size < sizeof(size_t) || their_size % sizeof(size_t) || their_size > MAX_STRUCT_BYTES)
     return TSV_FAIL(operation_name, TSV_ERROR_VALUE,
@@ -62,8 +60,7 @@ static tsv_status take_scratch(const tsv_call *call, size_t bytes, void **handle
   TSV_TRY(allocate_block(op, bytes, handle));
   op->blocks[op->block_count].handle = *handle;
   op->blocks[op->block_count++].bytes = bytes;
-  if ((op->device->backend->flags & TSV_BACKEND_HANDLES_ARE_ADDRESSES) &&
-      (uintptr_t)*handle % SCRATCH_ALIGNMENT)
+  if (has_addresses(op) && (uintptr_t)*handle % SCRATCH_ALIGNMENT)
     return REFUSE(op, TSV_ERROR_VALUE, "scratch_alloc returned %p; it must be %d-byte aligned",
                   *handle, SCRATCH_ALIGNMENT);
   return TSV_OK;
@@ -91,7 +88,7 @@ static tsv_status check_context(const operation *op) {
 }
 
 tsv_status tsv_begin(operation *op, const char *name, const tsv_context *context) {
-  TSV_TRY(tsv_read_struct(name, "the context", context, &op->context, sizeof op->context));
+  TSV_TRY(read_struct(name, "the context", context, &op->context, sizeof op->context));
   op->call = (tsv_call){.struct_size = sizeof op->call,
                         .operation = name,
                         .stream = op->context.stream,

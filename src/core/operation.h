@@ -5,6 +5,8 @@
 #include "core/error.h"
 #include "core/registry.h"
 
+#include <string.h>
+
 enum { MAX_SCRATCH_BLOCKS = 32, SCRATCH_ALIGNMENT = 256, STACK_SCRATCH_BYTES = 4096 };
 
 typedef struct operation {
@@ -32,10 +34,21 @@ tsv_status tsv_use_device(operation *op, const char *tensor_name, DLDevice id);
 /* Frees the scratch, honours TENSIEVE_SYNC, and returns the call's status. */
 tsv_status tsv_end(operation *op, tsv_status status);
 
-/* Copies the caller's version of a struct that begins with its size, or zeros for NULL. One from a
- * later header is accepted while its further fields are zero. */
-tsv_status tsv_read_struct(const char *operation_name, const char *name, const void *theirs,
+/* Copies the caller's version of a struct that begins with its size. One from a later header is
+ * accepted while its further fields are zero. */
+tsv_status tsv_copy_struct(const char *operation_name, const char *name, const void *theirs,
                            void *ours, size_t size);
+
+/* The same, with zeros for NULL and for the fields that the caller's version lacks. */
+static inline tsv_status read_struct(const char *operation_name, const char *name,
+                                     const void *theirs, void *ours, size_t size) {
+  memset(ours, 0, size);
+  return theirs ? tsv_copy_struct(operation_name, name, theirs, ours, size) : TSV_OK;
+}
+
+static inline bool has_addresses(const operation *op) {
+  return op->device->backend->flags & TSV_BACKEND_HANDLES_ARE_ADDRESSES;
+}
 
 /* Fails, naming all three, if the device lacks this kernel for this type. */
 tsv_status tsv_require_kernel(const operation *op, tsv_kernel kernel, tsv_dtype dtype);

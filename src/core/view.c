@@ -26,6 +26,8 @@ tsv_status tsv_set_shape(const char *operation, view *result, int rank, const in
   if (overflow || __builtin_mul_overflow(product, result->width, &bytes))
     return too_large(operation, result);
   result->count = empty ? 0 : product;
+  result->low = 0;
+  result->high = bytes;
   for (int axis = 0; empty && axis < rank; axis++)
     result->strides[axis] = 0;
   return TSV_OK;
@@ -33,7 +35,7 @@ tsv_status tsv_set_shape(const char *operation, view *result, int rank, const in
 
 /* Returns false if the distance between two of the view's bytes overflows. */
 static bool set_strides(view *result, const int64_t *strides) {
-  int64_t span = 1;
+  int64_t span = 1, behind = 0;
   for (int axis = 0; axis < result->rank; axis++) {
     if (result->shape[axis] == 1) continue;
     int64_t reach;
@@ -42,9 +44,12 @@ static bool set_strides(view *result, const int64_t *strides) {
         __builtin_add_overflow(span, reach, &span))
       return false;
     result->strides[axis] = strides[axis];
+    if (strides[axis] < 0) behind += reach;
   }
-  return !__builtin_mul_overflow(span, result->width, &span) &&
-         !__builtin_add_overflow(span, result->offset, &span);
+  if (__builtin_mul_overflow(span, result->width, &span)) return false;
+  result->low = -behind * result->width;
+  result->high = result->low + span;
+  return !__builtin_add_overflow(span, result->offset, &span);
 }
 
 tsv_status tsv_describe(const char *operation, const char *name, const DLTensor *tensor,

@@ -17,6 +17,7 @@ typedef struct view {
   void *handle;
   int64_t offset;
   const void *immediate;
+  int64_t low, high; /* its bytes lie in [low, high) from the first element */
   int64_t shape[TSV_MAX_PLAN_RANK];
   int64_t strides[TSV_MAX_PLAN_RANK];
 } view;

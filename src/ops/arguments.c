@@ -1,5 +1,7 @@
 #include "ops/arguments.h"
 
+#include "ops/overlap.h"
+
 #include <inttypes.h>
 
 enum { OPAQUE_ALIGNMENT = 16 };
@@ -19,8 +21,7 @@ static tsv_status check_data(const operation *op, const view *tensor) {
 }
 
 static tsv_status check_alignment(const operation *op, const view *tensor, int alignment) {
-  const bool is_address = op->device->backend->flags & TSV_BACKEND_HANDLES_ARE_ADDRESSES;
-  const uintptr_t start = (is_address ? (uintptr_t)tensor->handle : 0) + (uintptr_t)tensor->offset;
+  const uintptr_t start = first_byte(op, tensor);
   if (tensor->count == 0 || (start & (uintptr_t)(alignment - 1)) == 0) return TSV_OK;
   return REFUSE(op, TSV_ERROR_VALUE, "%s starts at %#" PRIxPTR "; it must be aligned to %d bytes",
                 tensor->name, start, alignment);
@@ -43,7 +44,7 @@ tsv_status tsv_input(operation *op, const char *name, const DLTensor *tensor, dt
 tsv_status tsv_output(operation *op, const char *name, const DLTensor *tensor, dtype_set types,
                       view *result) {
   TSV_TRY(tsv_input(op, name, tensor, types, result));
-  if (!tsv_overlaps_itself(result)) return TSV_OK;
+  if (!tensor->strides || !tsv_overlaps_itself(result)) return TSV_OK;
   return REFUSE(op, TSV_ERROR_VALUE,
                 "%s, of shape %s and strides %s, may overlap itself; an output must not", name,
                 SHAPE_TEXT(result), tsv_shape_text(result->rank, result->strides).text);

@@ -13,7 +13,7 @@ static tsv_status copy(operation *op, const char *name, const DLTensor *source_t
   TSV_TRY(rule == BROADCASTS ? tsv_check_broadcast(op, &source, &out)
                              : tsv_check_shape(op, &out, source.rank, source.shape));
   if (tsv_same_view(op, &source, &out)) return TSV_OK;
-  TSV_TRY(tsv_separate(op, &source, &out));
+  TSV_TRY(separate(op, &source, &out));
   return tsv_run_copy(op, &source, &out);
 }
 
@@ -44,7 +44,7 @@ static tsv_status expand_grad(operation *op, const DLTensor *out_grad_tensor,
   TSV_TRY(tsv_output(op, "x_grad", x_grad_tensor, ONLY(out_grad.dtype), &x_grad));
   TSV_TRY(tsv_check_broadcast(op, &x_grad, &out_grad));
   TSV_TRY(tsv_check_summable(op, &x_grad, &out_grad));
-  TSV_TRY(tsv_separate(op, &out_grad, &x_grad));
+  TSV_TRY(separate(op, &out_grad, &x_grad));
   return tsv_run_sum(op, &out_grad, &x_grad);
 }
 

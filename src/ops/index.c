@@ -24,7 +24,7 @@ typedef enum alpha_rule { NO_ALPHA, TAKES_ALPHA } alpha_rule;
 static tsv_status read_options(const operation *op, const tsv_index_options *given, alpha_rule rule,
                                tsv_dtype dtype, indexing *result) {
   tsv_index_options options;
-  TSV_TRY(tsv_read_struct(op->call.operation, "options", given, &options, sizeof options));
+  TSV_TRY(read_struct(op->call.operation, "options", given, &options, sizeof options));
   TSV_TRY(tsv_check_unset(op, "alpha", options.alpha && rule == NO_ALPHA));
   if ((unsigned)options.negative > TSV_NEGATIVE_SKIP)
     return REFUSE(op, TSV_ERROR_VALUE, "negative is %d; it must be wrap, error or skip",
@@ -128,8 +128,8 @@ static tsv_status gather(operation *op, view *table, const DLTensor *index, int 
   TSV_TRY(read_options(op, options, rule, table->dtype, &how));
   TSV_TRY(read_indexing(op, table, out, index, axis, &how));
   if (out->count == 0) return run_check_only(op, &how, out->dtype);
-  TSV_TRY(tsv_separate(op, table, out));
-  TSV_TRY(tsv_separate(op, &how.index, out));
+  TSV_TRY(separate(op, table, out));
+  TSV_TRY(separate(op, &how.index, out));
   return run_gather(op, &how, table, out);
 }
 
@@ -140,10 +140,10 @@ static tsv_status accumulate(operation *op, view *x, const DLTensor *index, view
   TSV_TRY(read_indexing(op, out, source, index, axis, &how));
   if (out->count == 0) return run_check_only(op, &how, out->dtype);
   const bool in_place = tsv_same_view(op, x, out);
-  if (!in_place) TSV_TRY(tsv_separate(op, x, out));
+  if (!in_place) TSV_TRY(separate(op, x, out));
   if (how.count == 0) return in_place ? TSV_OK : tsv_run_copy(op, x, out);
-  TSV_TRY(tsv_separate(op, source, out));
-  TSV_TRY(tsv_separate(op, &how.index, out));
+  TSV_TRY(separate(op, source, out));
+  TSV_TRY(separate(op, &how.index, out));
 
   const layout_rules rules = {.has_axis = true, .axis = how.axis, .split_complex = true};
   layout axes;
@@ -245,7 +245,7 @@ static tsv_status index_plan(operation *op, const DLTensor *index, int64_t size,
   how.size = size;
   if (how.count == 0) return tsv_run_zero(op, &grouping);
 
-  TSV_TRY(tsv_separate(op, &how.index, &grouping));
+  TSV_TRY(separate(op, &how.index, &grouping));
   const tsv_index_group_plan plan = {.struct_size = sizeof plan,
                                      .index = indices_of(&how),
                                      .grouping = operand_of(&grouping, grouping.strides)};

@@ -8,9 +8,10 @@ tsv_status tsv_move_to_scratch(operation *op, view *tensor) {
   int64_t elements = 1;
   for (int axis = 0; axis < tensor->rank; axis++)
     if (tensor->strides[axis]) elements *= tensor->shape[axis];
-  tensor->offset = 0;
+  tensor->offset = tensor->low = 0;
+  tensor->high = elements * tensor->width;
   tensor->immediate = NULL;
-  return op->call.scratch(&op->call, (size_t)(elements * tensor->width), &tensor->handle);
+  return op->call.scratch(&op->call, (size_t)tensor->high, &tensor->handle);
 }
 
 tsv_status tsv_temporary(operation *op, const view *like, view *result) {

@@ -106,7 +106,9 @@ static void put_log_probs(const group *run, const row_operands *of, int64_t firs
     const real max = found.max.row[row], sum = found.sum.row[row];
     const real weighted = found.weighted.row[row];
     if (of->log_prob.start) {
-      const int64_t column = target_of(run->job->plan, of->target, first + row);
+      /* Checked before, but another thread may have changed it since. */
+      const int64_t column =
+          min64(max64(target_of(run->job->plan, of->target, first + row), 0), run->job->length - 1);
       real z = logit_at(run, row, column) - max;
       if (scaled) z /= *real_at(of->temperature, first + row);
       *real_at(of->log_prob, first + row) =

@@ -19,9 +19,9 @@ static tsv_status masked_fill(operation *op, const DLTensor *x_tensor, const DLT
     TSV_TRY(tsv_check_broadcast(op, &value, &space));
   }
 
-  TSV_TRY(tsv_separate_unless_same(op, &x, &out));
-  TSV_TRY(tsv_separate_unless_same(op, &value, &out));
-  TSV_TRY(tsv_separate(op, &mask, &out));
+  TSV_TRY(separate_unless_same(op, &x, &out));
+  TSV_TRY(separate_unless_same(op, &value, &out));
+  TSV_TRY(separate(op, &mask, &out));
   return tsv_run_select(op, &x, &mask, &value, &out);
 }
 
@@ -50,10 +50,10 @@ static tsv_status masked_fill_grad(operation *op, const DLTensor *out_grad_tenso
   TSV_TRY(gradient_output(op, "value_grad", value_grad_tensor, &out_grad, &value_grad));
   TSV_TRY(tsv_check_apart(op, &x_grad, &value_grad));
 
-  TSV_TRY(tsv_separate_unless_same(op, &out_grad, &x_grad));
-  TSV_TRY(tsv_separate(op, &out_grad, &value_grad));
-  TSV_TRY(tsv_separate(op, &mask, &x_grad));
-  TSV_TRY(tsv_separate(op, &mask, &value_grad));
+  TSV_TRY(separate_unless_same(op, &out_grad, &x_grad));
+  TSV_TRY(separate(op, &out_grad, &value_grad));
+  TSV_TRY(separate(op, &mask, &x_grad));
+  TSV_TRY(separate(op, &mask, &value_grad));
   return tsv_run_split(op, &out_grad, &mask, &x_grad, &value_grad);
 }
 

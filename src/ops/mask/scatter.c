@@ -21,8 +21,8 @@ static tsv_status masked_scatter(operation *op, const DLTensor *x_tensor, const 
     TSV_TRY(tsv_run_copy(op, &source, &row_major));
     tsv_flatten(&row_major, &packed);
   }
-  TSV_TRY(tsv_separate(op, &packed, &out));
-  TSV_TRY(tsv_separate_unless_same(op, &x, &out));
+  TSV_TRY(separate(op, &packed, &out));
+  TSV_TRY(separate_unless_same(op, &x, &out));
   TSV_TRY(tsv_separate_selection(op, &places, &out));
   return tsv_run_spread(op, &places, &packed, TSV_COUNT_AT_MOST, &x, &out);
 }
@@ -78,8 +78,8 @@ static tsv_status masked_scatter_grad(operation *op, const DLTensor *out_grad_te
   TSV_TRY(tsv_optional_output(op, "source_grad", source_grad_tensor, same_type, &source_grad));
   TSV_TRY(tsv_check_apart(op, &x_grad, &source_grad));
 
-  TSV_TRY(tsv_separate_unless_same(op, &out_grad, &x_grad));
-  TSV_TRY(tsv_separate(op, &out_grad, &source_grad));
+  TSV_TRY(separate_unless_same(op, &out_grad, &x_grad));
+  TSV_TRY(separate(op, &out_grad, &source_grad));
   TSV_TRY(tsv_separate_selection(op, &places, &x_grad));
   TSV_TRY(tsv_separate_selection(op, &places, &source_grad));
   if (source_grad.present) return run_both_grads(op, &places, &out_grad, &x_grad, &source_grad);

@@ -16,7 +16,7 @@ static tsv_status masked_count(operation *op, const DLTensor *x_tensor, const DL
     *count = 0;
     return TSV_OK;
   }
-  TSV_TRY(tsv_separate(op, &places.mask, &places.scan));
+  TSV_TRY(separate(op, &places.mask, &places.scan));
   tsv_immediate_view(&total, TSV_INT64, NULL);
   TSV_TRY(tsv_move_to_scratch(op, &total));
   TSV_TRY(tsv_run_scan(op, &places, &total));
@@ -53,12 +53,12 @@ static tsv_status masked_select(operation *op, const DLTensor *x_tensor, const D
     TSV_TRY(tsv_scalar_input(op, "fill_value", fill_value, MOVED_TYPES, x.dtype, &converted));
   tsv_immediate_view(&padding, x.dtype, &converted);
 
-  TSV_TRY(tsv_separate(op, &x, &out));
+  TSV_TRY(separate(op, &x, &out));
   TSV_TRY(tsv_separate_selection(op, &places, &out));
   if (count.present) {
     TSV_TRY(tsv_require_kernel(op, TSV_KERNEL_COMPACT, x.dtype));
-    TSV_TRY(tsv_separate(op, &x, &count));
-    TSV_TRY(tsv_separate(op, &places.mask, &count));
+    TSV_TRY(separate(op, &x, &count));
+    TSV_TRY(separate(op, &places.mask, &count));
     /* Only a scan gives the count, and the caller's is not ours to write. */
     tsv_absent_view(&places.scan);
     TSV_TRY(tsv_run_scan(op, &places, &count));
@@ -93,7 +93,7 @@ static tsv_status masked_select_grad(operation *op, const DLTensor *out_grad_ten
   TSV_TRY(tsv_read_selection(op, &x_grad, mask, options, true, &places));
   TSV_TRY(tsv_check_summable(op, &x_grad, &places.space));
 
-  TSV_TRY(tsv_separate(op, &out_grad, &x_grad));
+  TSV_TRY(separate(op, &out_grad, &x_grad));
   TSV_TRY(tsv_separate_selection(op, &places, &x_grad));
   const tsv_count_rule rule = places.padded ? TSV_COUNT_ANY : TSV_COUNT_EXACT;
   tsv_zero_view(&zero, x_grad.dtype);

@@ -29,7 +29,7 @@ tsv_status tsv_mask_scan_bytes(const DLTensor *mask_tensor, int64_t *bytes) {
 tsv_status tsv_read_selection(operation *op, const view *x, const DLTensor *mask,
                               const tsv_selection_options *given, bool may_pad, selection *result) {
   tsv_selection_options options;
-  TSV_TRY(tsv_read_struct(op->call.operation, "options", given, &options, sizeof options));
+  TSV_TRY(read_struct(op->call.operation, "options", given, &options, sizeof options));
   TSV_TRY(tsv_check_unset(op, "padded", options.padded && !may_pad));
   result->padded = options.padded;
   TSV_TRY(tsv_input(op, "mask", mask, MASK_TYPES, &result->mask));
@@ -44,8 +44,8 @@ tsv_status tsv_read_selection(operation *op, const view *x, const DLTensor *mask
 }
 
 tsv_status tsv_separate_selection(operation *op, selection *places, const view *out) {
-  TSV_TRY(tsv_separate(op, &places->mask, out));
-  return tsv_separate(op, &places->scan, out);
+  TSV_TRY(separate(op, &places->mask, out));
+  return separate(op, &places->scan, out);
 }
 
 tsv_status tsv_run_scan(operation *op, selection *places, const view *count) {

@@ -54,8 +54,8 @@ static tsv_status check_one_a_row(const operation *op, const arguments *args, vi
 static tsv_status read_shared(operation *op, const DLTensor *logits_tensor, const DLTensor *target,
                               const tsv_log_prob_options *options, arguments *args) {
   view *logits = &args->of[LOGITS];
-  TSV_TRY(tsv_read_struct(op->call.operation, "options", options, &args->options,
-                          sizeof args->options));
+  TSV_TRY(
+      read_struct(op->call.operation, "options", options, &args->options, sizeof args->options));
   TSV_TRY(tsv_input(op, "logits", logits_tensor, SOFTMAX_TYPES, logits));
   TSV_TRY(tsv_optional_input(op, "mask", args->options.mask, MASK_TYPES, &args->of[MASK]));
   TSV_TRY(tsv_check_broadcast(op, &args->of[MASK], logits));
@@ -117,7 +117,7 @@ static tsv_status forward(operation *op, arguments *args) {
     for (int other = LOG_PROB; other < output; other++)
       TSV_TRY(tsv_check_apart(op, &args->of[other], &args->of[output]));
     for (int input = LOGITS; input < LOG_PROB; input++)
-      TSV_TRY(tsv_separate(op, &args->of[input], &args->of[output]));
+      TSV_TRY(separate(op, &args->of[input], &args->of[output]));
   }
   return run(op, TSV_KERNEL_TARGET_LOG_PROB, args);
 }
@@ -148,9 +148,9 @@ static tsv_status backward(operation *op, arguments *args) {
                   (long long)*vocab_start);
   if (!args->of[LOG_PROB].present && !args->of[ENTROPY].present) return tsv_run_zero(op, out);
 
-  TSV_TRY(tsv_separate_unless_same(op, logits, out));
+  TSV_TRY(separate_unless_same(op, logits, out));
   for (int input = MASK; input < LOGITS_GRAD; input++)
-    TSV_TRY(tsv_separate(op, &args->of[input], out));
+    TSV_TRY(separate(op, &args->of[input], out));
   return run(op, TSV_KERNEL_TARGET_LOG_PROB_GRAD, args);
 }
 

@@ -8,7 +8,7 @@ static tsv_status softmax(operation *op, view *x, view *grad, int axis,
                           const tsv_softmax_options *given, view *out) {
   tsv_softmax_options options;
   view mask;
-  TSV_TRY(tsv_read_struct(op->call.operation, "options", given, &options, sizeof options));
+  TSV_TRY(read_struct(op->call.operation, "options", given, &options, sizeof options));
   TSV_TRY(tsv_optional_input(op, "mask", options.mask, MASK_TYPES, &mask));
   TSV_TRY(tsv_check_broadcast(op, &mask, x));
   TSV_TRY(tsv_check_shape(op, grad, x->rank, x->shape));
@@ -19,9 +19,9 @@ static tsv_status softmax(operation *op, view *x, view *grad, int axis,
   if (out->count == 0) return TSV_OK;
   if (zero_dimensional && grad->present) return tsv_run_zero(op, out);
 
-  TSV_TRY(tsv_separate_unless_same(op, x, out));
-  TSV_TRY(tsv_separate_unless_same(op, grad, out));
-  TSV_TRY(tsv_separate(op, &mask, out));
+  TSV_TRY(separate_unless_same(op, x, out));
+  TSV_TRY(separate_unless_same(op, grad, out));
+  TSV_TRY(separate(op, &mask, out));
   layout axes;
   tsv_lay_out(&axes, x, (layout_rules){.has_axis = true, .axis = axis}, 4,
               (const view *[]){out, x, grad, &mask});
