@@ -2,34 +2,36 @@
 
 #include <inttypes.h>
 
-static tsv_status too_large(const char *operation, const view *tensor) {
-  return TSV_FAIL(operation, TSV_ERROR_VALUE,
-                  "%s, of shape %s, is too large: its size in bytes must fit in 63 bits",
-                  tensor->name, SHAPE_TEXT(tensor));
-}
-
-tsv_status tsv_set_shape(const char *operation, view *result, int rank, const int64_t *shape) {
-  result->rank = rank;
-  int64_t product = 1; /* of the extents other than 0 */
-  int64_t bytes;
-  bool empty = false, overflow = false;
-  for (int axis = rank - 1; axis >= 0; axis--) {
-    const int64_t extent = result->shape[axis] = shape[axis];
+/* For a shape that is refused or empty. */
+__attribute__((cold)) static tsv_status set_unusual_shape(const char *operation, view *result) {
+  int64_t bytes = result->width; /* leaving out the extents of 0 */
+  for (int axis = 0; axis < result->rank; axis++) {
+    const int64_t extent = result->shape[axis];
     if (extent < 0)
       return TSV_FAIL(operation, TSV_ERROR_VALUE,
                       "%s has the extent %" PRId64 " on axis %d; it must be 0 or more",
                       result->name, extent, axis);
-    result->strides[axis] = extent == 1 ? 0 : product;
-    empty |= extent == 0;
-    overflow |= extent && __builtin_mul_overflow(product, extent, &product);
-  }
-  if (overflow || __builtin_mul_overflow(product, result->width, &bytes))
-    return too_large(operation, result);
-  result->count = empty ? 0 : product;
-  result->low = 0;
-  result->high = bytes;
-  for (int axis = 0; empty && axis < rank; axis++)
+    if (extent && __builtin_mul_overflow(bytes, extent, &bytes))
+      return TSV_FAIL(operation, TSV_ERROR_VALUE,
+                      "%s, of shape %s, is too large: its size in bytes must fit in 63 bits",
+                      result->name, SHAPE_TEXT(result));
     result->strides[axis] = 0;
+  }
+  return TSV_OK;
+}
+
+tsv_status tsv_set_shape(const char *operation, view *result, int rank, const int64_t *shape) {
+  int64_t count = 1;
+  for (int axis = rank - 1; axis >= 0; axis--) {
+    const int64_t extent = result->shape[axis] = shape[axis];
+    result->strides[axis] = extent == 1 ? 0 : count;
+    if (extent <= 0 || __builtin_mul_overflow(count, extent, &count)) count = 0;
+  }
+  result->rank = rank;
+  result->count = count;
+  result->low = 0;
+  if (__builtin_mul_overflow(count, result->width, &result->high) || count == 0)
+    return set_unusual_shape(operation, result);
   return TSV_OK;
 }
 
