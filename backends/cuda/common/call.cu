@@ -5,8 +5,8 @@
 namespace tsv {
 namespace {
 
-// With a kernel's static shared memory, more than this may pass the 48 KB that needs no opt-in.
-constexpr size_t kSharedBytesWithoutOptIn = 16 << 10;
+// 48 KB need no opt-in, of which a kernel's static shared memory may take 36.
+constexpr size_t kSharedBytesWithoutOptIn = 12 << 10;
 constexpr int kLargestPortableCluster = 8;
 
 // Always to the most that the device allows, so that threads launching one kernel cannot lower the
