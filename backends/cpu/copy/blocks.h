@@ -82,7 +82,7 @@ ALWAYS_INLINE int64_t block_offset(const block *here, const blocks *grid, int k)
 
 ALWAYS_INLINE patch block_patch(const block *here, const blocks *grid, int k,
                                 const tsv_operand *operand, int width) {
-  return (patch){address(operand) + block_offset(here, grid, k) * width,
+  return (patch){required_address(operand) + block_offset(here, grid, k) * width,
                  grid->row_stride[k] * width, grid->column_stride[k] * width};
 }
 

@@ -33,6 +33,12 @@ static inline int64_t elements_in(int64_t bytes, int width) {
 static inline int64_t round_up(int64_t a, int64_t step) { return ceil_div(a, step) * step; }
 static inline int64_t abs64(int64_t a) { return a < 0 ? -a : a; }
 
+/* address(), for an operand that is never absent. */
+static inline char *required_address(const tsv_operand *operand) {
+  return operand->immediate ? (char *)operand->immediate
+                            : (char *)operand->handle + operand->offset;
+}
+
 static inline bool should_stream(int64_t elements, int64_t width) {
   return CAN_STREAM && tsv_cpu_exceeds_cache(elements * width);
 }

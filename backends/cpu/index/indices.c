@@ -9,7 +9,7 @@
 
 tsv_status ISA(open_indices)(const tsv_call *call, const tsv_indices *given, indices *index) {
   const bool wraps = !given->grouped && given->negative == TSV_NEGATIVE_WRAP;
-  *index = (indices){.values = address(&given->values),
+  *index = (indices){.values = required_address(&given->values),
                      .step = stride(&given->values, 0),
                      .count = given->count,
                      .axis = {(uint64_t)given->size, wraps ? (uint64_t)given->size : 0},
@@ -131,7 +131,7 @@ tsv_status ISA(index_group)(const tsv_call *call, const void *untyped) {
   indices index;
   TSV_TRY(ISA(open_indices)(call, &plan->index, &index));
   TSV_TRY(ISA(check_indices)(call, &index));
-  grouping_header *header = (grouping_header *)address(&plan->grouping);
+  grouping_header *header = (grouping_header *)required_address(&plan->grouping);
   snapshot work = {&index, (uint64_t *)(header + 1)};
   TSV_TRY(ISA(sort_indices)(call, &index, (entry *)(work.targets + index.count)));
   tsv_cpu_parallel(call, index.count, 2 * sizeof(int64_t), take_snapshot, &work);

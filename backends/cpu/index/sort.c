@@ -124,7 +124,7 @@ static tsv_status radix_sort(const tsv_call *call, pass work, entry *sorted) {
   const int key_bits = bit_length(work.index->axis.size);
   const int64_t widest =
       max64(NARROWEST_DIGIT, min64(WIDEST_DIGIT, bit_length((uint64_t)work.part_length / 8)));
-  const int64_t passes = ceil_div(key_bits, widest);
+  const int64_t passes = max64(1, ceil_div(key_bits, widest));
   work.bits = (int)ceil_div(key_bits, passes);
   const size_t counters = (size_t)work.parts << work.bits;
   const size_t spares = passes > 1 ? (size_t)work.index->count : 0;

@@ -38,8 +38,8 @@ ALWAYS_INLINE void tally_term(tally *state, char *cells, bounds axis, const char
     return;
   }
   add_term(cell_sum(cells, (int64_t)target, kind), scalar_of(1, kind), term, kind);
-  if (__builtin_expect(++cell_count(cells, (int64_t)target, kind)->open == 0, 0))
-    ISA(close_run)(state, (int64_t)target);
+  const uint32_t open = ++cell_count(cells, (int64_t)target, kind)->open;
+  if (__builtin_expect(open == 0, 0)) ISA(close_run)(state, (int64_t)target);
 }
 
 ALWAYS_INLINE void tally_batch(tally *state, const char *terms, const int64_t *raw, int64_t count,

@@ -3,7 +3,7 @@
 #ifndef TSV_CPU_SCAN_H
 #define TSV_CPU_SCAN_H
 
-#include "common/base.h"
+#include "copy/bytes.h"
 
 enum { WORD_BITS = 64, GROUP_WORDS = 8, GROUP_BITS = GROUP_WORDS * WORD_BITS };
 
@@ -17,7 +17,7 @@ static inline int64_t scan_groups(int64_t elements) { return elements / GROUP_BI
 static inline int64_t scan_words(int64_t elements) { return elements / WORD_BITS + 1; }
 
 static inline scan open_scan(const tsv_operand *operand, int64_t elements) {
-  uint64_t *start = (uint64_t *)address(operand);
+  uint64_t *start = (uint64_t *)required_address(operand);
   return (scan){start, start + scan_groups(elements)};
 }
 

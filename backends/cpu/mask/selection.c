@@ -28,9 +28,9 @@ static int64_t selected_before(const job *work, const block *here) {
   uint64_t selected = 0;
   int64_t number = 0, own_after = plan->elements, repeats_after = plan->repeats;
   for (int axis = 0; axis < plan->rank; axis++) {
-    const int64_t at = axis == plan->rank - 1   ? here->column
-                       : axis == plan->rank - 2 ? here->row
-                                                : here->outer.at[axis];
+    const int64_t at = axis < work->grid.outer.rank ? here->outer.at[axis]
+                       : axis < plan->rank - 1      ? here->row
+                                                    : here->column;
     const int64_t step = plan->scan_steps[axis];
     if (step)
       own_after = step;
