@@ -53,6 +53,7 @@ test-gpu: $(call packages,test) package
 	$(with_package) -m pytest -n $(JOBS) -m gpu
 
 bench: $(call packages,bench) package
+	$(compile) --target tensieve-bench-peers
 	$(with_package) -m bench $(ARGS)
 
 lint: $(call packages,build lint)

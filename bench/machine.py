@@ -5,6 +5,7 @@ import math
 import os
 import platform
 import re
+import resource
 import statistics
 import time
 from collections.abc import Callable
@@ -25,6 +26,8 @@ M_TRIM_THRESHOLD, M_MMAP_MAX, M_ARENA_MAX = -1, -4, -8
 
 MOST_SAMPLES = 9
 FEWEST_SAMPLES = 3
+MOST_WARM_UPS = 8
+STRAY_FAULTS = 16
 
 
 @dataclass(frozen=True)
@@ -66,6 +69,7 @@ class Machine:
             return (time.perf_counter() - start) / calls
 
         self._let_pools_sleep()
+        self._warm_heap(lambda: batch(1))
         deadline = time.perf_counter() + self.budget
         span = self.budget / MOST_SAMPLES
         samples: list[float] = []
@@ -75,6 +79,14 @@ class Machine:
             if samples[-1] * calls < span / 2:  # too short to hide the clock and the last wait
                 calls, samples = math.ceil(span / samples[-1]), []
         return statistics.median(samples)
+
+    def _warm_heap(self, call: Callable[[], Any]) -> None:
+        """An aligned block is not reused at once, so the first calls grow the heap and fault."""
+        for _ in range(MOST_WARM_UPS if self.device == "cpu" else 0):
+            before = _page_faults()
+            call()
+            if _page_faults() - before <= STRAY_FAULTS:
+                return
 
     def _let_pools_sleep(self) -> None:
         """The last contestant's threads may still spin, on cores that the next one needs."""
@@ -114,6 +126,10 @@ class Machine:
                 shares = out.chunk(self.threads), source.chunk(self.threads)
                 copies["memcpy on each thread"] = lambda: list(pool.map(_memcpy, *shares))
             return {name: 2 * source.nbytes / self.seconds(copy) for name, copy in copies.items()}
+
+
+def _page_faults() -> int:
+    return resource.getrusage(resource.RUSAGE_SELF).ru_minflt
 
 
 def _resident_peak() -> int:
