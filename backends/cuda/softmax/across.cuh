@@ -11,7 +11,8 @@ constexpr int kAcrossThreads = 256;
 struct AcrossLayout {
   int block_rows;                   // a power of two; the tile is [column][block_rows]
   bool fetches_packs, writes_packs; // of kPackedRows neighbours, where the operands allow
-  int states_offset, board_offset;  // in shared memory, after the tile
+  int ahead;
+  int states_offset, board_offset; // in shared memory, after the tile
 };
 
 template <typename In>
@@ -54,12 +55,26 @@ struct Strip {
   __device__ void fetch_tile() const {
     each_pack<N>([&](int row, const typename Op::Place &place, Crew crew) {
       const In *x = op.x + op.start(place, kX);
-      fetch<N * sizeof(In) < 4 ? 8 : 4>(
-          share.length, crew,
-          [&](int column) { return reinterpret_cast<Packed<In, N> *>(tile + column * rows + row); },
-          [&](int column) {
-            return reinterpret_cast<const Packed<In, N> *>(x + column * op.steps[kX]);
-          });
+      const auto to = [&](int column) {
+        return reinterpret_cast<Packed<In, N> *>(tile + column * rows + row);
+      };
+      const auto from = [&](int column) { return x + column * op.steps[kX]; };
+      if constexpr (N > 1 && sizeof(In) == 2)
+        if (low_bits(x) % sizeof *to(0) != 0) return fetch_shifted(share.length, crew, to, from);
+      fetch<N * sizeof(In) < 4 ? 8 : 4>(share.length, crew, to, [&](int column) {
+        return reinterpret_cast<const Packed<In, N> *>(from(column));
+      });
+    });
+  }
+
+  template <int N>
+  __device__ void prefetch_y() const {
+    each_pack<N>([&](int row, const typename Op::Place &place, Crew crew) {
+      const In *y = op.y + op.start(place, kY);
+      const int units = rows / N;
+      for (int column = crew.lane + crew.lanes * (row / N); column < share.length;
+           column += crew.lanes * units)
+        prefetch(y + column * op.steps[kY]);
     });
   }
 
@@ -88,21 +103,22 @@ struct Strip {
 
   template <int N>
   __device__ void write() const {
-    constexpr int kInFlight = Op::kReadsY ? 8 : 1;
+    constexpr int kInFlight = !Op::kReadsY ? 1 : N == 1 ? 8 : 4;
     each_pack<N>([&](int row, const typename Op::Place &place, Crew crew) {
       Row own[N];
 #pragma unroll
       for (int i = 0; i < N; ++i)
         own[i] = states[row + i];
-      const In *y = op.y + op.start(place, kY) + crew.lane * op.steps[kY];
+      const In *y = op.y + op.start(place, kY);
       Out *out = op.out + op.start(place, kOut) + crew.lane * op.steps[kOut];
 #pragma unroll 1
       for (int first = crew.lane; first < share.length; first += kInFlight * crew.lanes) {
         Packed<In, N> ys[kInFlight] = {};
-#pragma unroll
-        for (int k = 0; k < kInFlight; ++k, y += crew.lanes * op.steps[kY])
-          if (Op::kReadsY && first + k * crew.lanes < share.length)
-            ys[k] = load_with_line(reinterpret_cast<const Packed<In, N> *>(y));
+        if constexpr (Op::kReadsY)
+          load_packs(ys, [&](int k) {
+            const int column = first + k * crew.lanes;
+            return y + (column < share.length ? column : first) * op.steps[kY];
+          });
 #pragma unroll
         for (int k = 0; k < kInFlight; ++k, out += crew.lanes * op.steps[kOut])
           if (first + k * crew.lanes < share.length)
@@ -131,11 +147,7 @@ private:
 #pragma unroll
     for (int i = 0; i < N; ++i, mask += step)
       bytes[i] = i < count ? *mask : 0;
-    unsigned bits = 0;
-#pragma unroll
-    for (int i = 0; i < N; ++i)
-      bits |= (bytes[i] != 0) << i;
-    return bits;
+    return bits_where_set(bytes);
   }
 
   template <int N>
@@ -166,7 +178,9 @@ __global__ void __launch_bounds__(kAcrossThreads, sizeof(typename Op::Real) == 8
     strip.template fetch_tile<kN>();
   else
     strip.template fetch_tile<1>();
+  if (Op::kReadsY && layout.ahead == 1) strip.template prefetch_y<kN>();
   await_tiles(kAcrossThreads);
+  if (Op::kReadsY && layout.ahead == 2) strip.template prefetch_y<kN>();
 
   const Spread spread(strip.rows);
   const Team team = across_team(blockDim.x, strip.rows);
@@ -192,19 +206,24 @@ __global__ void __launch_bounds__(kAcrossThreads, sizeof(typename Op::Real) == 8
   }
 }
 
-// Whether each N neighbouring rows of an operand lie in aligned packs.
-template <int N, typename Op, typename T>
-bool packs_across(const Op &op, const T *operand, int which) {
+// Whether each N neighbouring rows of an operand lie in packs, all of them aligned alike.
+template <int N, typename Op>
+bool packs_across(const Op &op, int which) {
   const int fastest = op.rows.rank - 1;
   int64_t multiples = op.rows.axes[fastest].extent.divisor | op.steps[which];
   for (int axis = 0; axis < fastest; ++axis)
     multiples |= op.rows.axes[axis].strides[which];
-  return !operand || (op.between_rows(which) == 1 && multiples % N == 0 &&
-                      reinterpret_cast<uintptr_t>(operand) % (N * sizeof(T)) == 0);
+  return op.between_rows(which) == 1 && multiples % N == 0;
 }
 
-constexpr int kShortTileBytes = 16 << 10;
+template <int N, typename T>
+bool starts_pack(const T *operand) {
+  return reinterpret_cast<uintptr_t>(operand) % (N * sizeof(T)) == 0;
+}
+
+constexpr int kShortTileBytes = 32 << 10;
 constexpr int kLongTileBytes = 64 << 10;
+constexpr int kAhead = 0;
 constexpr int kStripRows = 64;
 constexpr int kSectorBytes = 32;
 constexpr int kElementsPerThread = 96;
@@ -253,10 +272,12 @@ tsv_status launch_across(const Call &call, const Op &op) {
       elements > kElementsPerThread * kAcrossThreads / 2 ? kAcrossThreads : kAcrossThreads / 2;
 
   AcrossLayout layout = {};
+  layout.ahead = kAhead;
   layout.block_rows = static_cast<int>(rows);
-  layout.fetches_packs = rows >= kN && packs_across<kN>(op, op.x, kX);
-  layout.writes_packs =
-      rows >= kN && packs_across<kN>(op, op.y, kY) && packs_across<kN>(op, op.out, kOut);
+  layout.fetches_packs =
+      rows >= kN && packs_across<kN>(op, kX) && (sizeof *op.x == 2 || starts_pack<kN>(op.x));
+  layout.writes_packs = rows >= kN && (!op.y || packs_across<kN>(op, kY)) &&
+                        packs_across<kN>(op, kOut) && starts_pack<kN>(op.out);
   layout.states_offset = tile_bytes(elements, sizeof(typename Op::In));
   layout.board_offset = layout.states_offset + tile_bytes(rows, sizeof(typename Op::Row));
   const size_t shared_bytes =

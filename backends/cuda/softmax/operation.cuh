@@ -37,6 +37,7 @@ struct Operation {
   using Out = Output;
   using Real = typename Arithmetic<In>::Sum;
   using Place = RowPlace<Operands>;
+  static constexpr int kOperands = Operands;
   static constexpr bool kWrites = true;
   static constexpr bool kReadsY = false;
 

@@ -25,7 +25,7 @@ bool rows_interleave(const Op &op) {
 
 constexpr int kTinyWidth = 2;
 constexpr int kTinyInterleavedWidth = kSwappableBatch;
-constexpr int kNarrowWidth = 96;
+constexpr int kNarrowWidth = 112;
 constexpr int kStreamedBytes = 8 << 10;
 
 template <typename Op>

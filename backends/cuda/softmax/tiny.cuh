@@ -8,39 +8,32 @@ namespace tsv::softmax {
 
 constexpr int kTinyThreads = 128;
 constexpr int kTinyRowsPerThread = 4;
+constexpr int kTinyBlockRows = kTinyThreads * kTinyRowsPerThread;
 
-// Calls f(std::integral_constant<int, N>) with a batch size that wastes little on `count` values.
-template <typename F>
-__device__ auto with_batch_for(int64_t count, F f) {
-  if (count <= 2) return f(std::integral_constant<int, 2>{});
-  if (count <= 4) return f(std::integral_constant<int, 4>{});
-  return f(std::integral_constant<int, kSwappableBatch>{});
-}
-
-// A row of at most N elements.
+// A row of at most N elements; if N is 2, of exactly that many.
 template <typename Op, int N>
 struct TinyRow {
   typename Op::Place place;
-  int width; // 0 beyond the last row
+  int width;
   typename Op::In x[N], y[N];
   uint8_t mask[N];
 
-  __device__ void load(const Op &op, int64_t number) {
-    place = op.place(number, 0, true);
-    width = place.leads ? static_cast<int>(op.width) : 0;
+  __device__ void load(const Op &op) {
+    width = N == 2 ? N : static_cast<int>(op.width);
+    if (!place.leads) return;
     load_operand(x, op.x + place.at[kX], op.steps[kX]);
     if (Op::kReadsY) load_operand(y, op.y + place.at[kY], op.steps[kY]);
     if (op.mask) load_operand(mask, op.mask + place.at[kMask], op.steps[kMask]);
   }
 
   __device__ void finish(const Op &op) const {
+    if (!place.leads) return;
     Batch<typename Op::Real, N> batch;
     batch.keep_first(width);
 #pragma unroll
-    for (int i = 0; i < N; ++i) {
+    for (int i = 0; i < N; ++i)
       batch.of[i] = widen(x[i]);
-      if (op.mask && mask[i]) batch.left_out |= 1u << i;
-    }
+    if (op.mask) batch.left_out |= bits_where_set(mask);
     auto state = op.open(place);
     if constexpr (kHasSums<Op>) {
       typename Op::Sums sums;
@@ -64,37 +57,67 @@ private:
   __device__ void load_operand(T (&to)[N], const T *from, int64_t step) const {
 #pragma unroll
     for (int i = 0; i < N; ++i, from += step)
-      to[i] = i < width ? *from : T{};
+      if (i < width) to[i] = *from;
   }
 };
 
-// A block owns consecutive rows, and a thread every kTinyThreads-th of them. The shorter they are,
-// the more it loads at once, unless a row's many operands would crowd its registers.
+// The place of a thread's next row. If `evenly_spaced`, no block's rows cross to another run of the
+// fastest axis, and an addition finds it.
+template <typename Op, typename Place>
+__device__ Place next_place(const Op &op, Place place, bool evenly_spaced) {
+  place.number += kTinyThreads;
+  place.leads = place.number < op.rows.count;
+  if (!evenly_spaced) {
+    place.at = op.rows.at(place.number);
+    return place;
+  }
+#pragma unroll
+  for (int operand = 0; operand < Op::kOperands; ++operand)
+    place.at.of[operand] += kTinyThreads * op.between_rows(operand);
+  return place;
+}
+
+// The shorter its rows, the more a thread loads at once, unless their many operands would crowd its
+// registers.
+template <int N, typename Op>
+__device__ void work_on_tiny_rows(const Op &op, typename Op::Place place, bool evenly_spaced) {
+  constexpr int kAtOnce = Op::kOperands == kRowOperands ? kSwappableBatch / N : 1;
+#pragma unroll 1
+  for (int done = 0; done < kTinyRowsPerThread && place.leads; done += kAtOnce) {
+    TinyRow<Op, N> rows[kAtOnce] = {};
+#pragma unroll
+    for (int k = 0; k < kAtOnce; ++k) {
+      rows[k].place = place;
+      rows[k].load(op);
+      place = next_place(op, place, evenly_spaced);
+    }
+#pragma unroll
+    for (int k = 0; k < kAtOnce; ++k)
+      rows[k].finish(op);
+  }
+}
+
+// A block owns consecutive rows, and a thread every kTinyThreads-th of them.
 template <typename Op>
 __global__ void __launch_bounds__(kTinyThreads, resident_blocks<Op>(kTinyThreads))
-    tiny_rows(const __grid_constant__ Op op) {
-  const int64_t first = int64_t{blockIdx.x} * (kTinyThreads * kTinyRowsPerThread) + threadIdx.x;
-  with_batch_for(op.width, [&](auto n) {
-    constexpr bool kFewOperands = std::is_same_v<typename Op::Place, RowPlace<kRowOperands>>;
-    constexpr int kAtOnce = kFewOperands ? kSwappableBatch / n() : 1;
-#pragma unroll 1
-    for (int done = 0; done < kTinyRowsPerThread; done += kAtOnce) {
-      TinyRow<Op, n()> rows[kAtOnce];
-#pragma unroll
-      for (int k = 0; k < kAtOnce; ++k)
-        rows[k].load(op, first + (done + k) * kTinyThreads);
-#pragma unroll
-      for (int k = 0; k < kAtOnce; ++k)
-        rows[k].finish(op);
-    }
-  });
+    tiny_rows(const __grid_constant__ Op op, bool evenly_spaced) {
+  const auto place = op.place(int64_t{blockIdx.x} * kTinyBlockRows + threadIdx.x, 0, true);
+  if (op.width == 2)
+    work_on_tiny_rows<2>(op, place, evenly_spaced);
+  else if (op.width <= 4)
+    work_on_tiny_rows<4>(op, place, evenly_spaced);
+  else
+    work_on_tiny_rows<kSwappableBatch>(op, place, evenly_spaced);
 }
 
 template <typename Op>
 tsv_status launch_tiny(const Call &call, const Op &op) {
-  const int64_t blocks = ceil_div(op.rows.count, kTinyThreads * kTinyRowsPerThread);
+  const int64_t blocks = ceil_div(op.rows.count, kTinyBlockRows);
   TSV_TRY(check_grid(call, blocks));
-  return call.launch(tiny_rows<Op>, {blocks, kTinyThreads}, op);
+  const int rank = op.rows.rank;
+  const bool evenly_spaced =
+      rank == 1 || (rank > 1 && op.rows.axes[rank - 1].extent.divisor % kTinyBlockRows == 0);
+  return call.launch(tiny_rows<Op>, {blocks, kTinyThreads}, op, evenly_spaced);
 }
 
 } // namespace tsv::softmax

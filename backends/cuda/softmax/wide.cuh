@@ -122,21 +122,10 @@ private:
   __device__ void load_y(int head, const int (&packs)[kInFlight],
                          Packed<In, kN> (&ys)[kInFlight]) const {
     const int64_t step = op.steps[kY];
-    if (step == 1 && low_bits(y + head) % sizeof ys[0] == 0) {
+    if (step == 1) return load_packs(ys, [&](int k) { return y + head + packs[k] * kN; });
 #pragma unroll
-      for (int k = 0; k < kInFlight; ++k)
-        ys[k] = reinterpret_cast<const Packed<In, kN> *>(y + head)[packs[k]];
-      return;
-    }
-#pragma unroll
-    for (int k = 0; k < kInFlight; ++k) {
-      const In *from = y + (head + packs[k] * kN) * step;
-      In elements[kN];
-#pragma unroll
-      for (int i = 0; i < kN; ++i, from += step)
-        elements[i] = *from;
-      memcpy(&ys[k], elements, sizeof elements);
-    }
+    for (int k = 0; k < kInFlight; ++k)
+      ys[k] = Packed<In, kN>::gathered(y + (head + packs[k] * kN) * step, step);
   }
 
   __device__ void write_pack(int head, int pack, Packed<In, kN> ys) const {
