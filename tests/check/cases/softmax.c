@@ -307,6 +307,16 @@ static void columns(problem *p) {
   p->axis = 1;
 }
 
+/* Aligned columns, from a few elements to more than a GPU's cluster of blocks can hold. */
+static const int64_t strip_lengths[] = {2, 7, 700, 9000, 17000, 33000};
+enum { STRIP_ROUNDS = sizeof strip_lengths / sizeof *strip_lengths };
+
+static void strips(problem *p) {
+  int64_t length = strip_lengths[p->round % STRIP_ROUNDS];
+  p->shape = length < 100 ? SHAPE(3, length, 1024) : SHAPE(1, length, length < 1000 ? 132 : 12);
+  p->axis = 1;
+}
+
 static void planes(problem *p) {
   set_rows(p, SHAPE(between(2, 5), between(1, 40), graded_length(p, 2, 20000)));
 }
@@ -330,6 +340,7 @@ static const regime softmaxes[] = {{"small", small, 60, LIGHT},
                                    {"vocabularies", vocabularies, 10, HEAVY},
                                    {"many-rows", many_rows, 14, HEAVY},
                                    {"columns", columns, 12, HEAVY},
+                                   {"strips", strips, STRIP_ROUNDS, HEAVY},
                                    {"stretched", planes_by_any_axis, 8, STRETCHED},
                                    {0}};
 
