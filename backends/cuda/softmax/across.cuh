@@ -11,8 +11,7 @@ constexpr int kAcrossThreads = 256;
 struct AcrossLayout {
   int block_rows;                   // a power of two; the tile is [column][block_rows]
   bool fetches_packs, writes_packs; // of kPackedRows neighbours, where the operands allow
-  int ahead;
-  int states_offset, board_offset; // in shared memory, after the tile
+  int states_offset, board_offset;  // in shared memory, after the tile
 };
 
 template <typename In>
@@ -64,17 +63,6 @@ struct Strip {
       fetch<N * sizeof(In) < 4 ? 8 : 4>(share.length, crew, to, [&](int column) {
         return reinterpret_cast<const Packed<In, N> *>(from(column));
       });
-    });
-  }
-
-  template <int N>
-  __device__ void prefetch_y() const {
-    each_pack<N>([&](int row, const typename Op::Place &place, Crew crew) {
-      const In *y = op.y + op.start(place, kY);
-      const int units = rows / N;
-      for (int column = crew.lane + crew.lanes * (row / N); column < share.length;
-           column += crew.lanes * units)
-        prefetch(y + column * op.steps[kY]);
     });
   }
 
@@ -178,9 +166,7 @@ __global__ void __launch_bounds__(kAcrossThreads, sizeof(typename Op::Real) == 8
     strip.template fetch_tile<kN>();
   else
     strip.template fetch_tile<1>();
-  if (Op::kReadsY && layout.ahead == 1) strip.template prefetch_y<kN>();
   await_tiles(kAcrossThreads);
-  if (Op::kReadsY && layout.ahead == 2) strip.template prefetch_y<kN>();
 
   const Spread spread(strip.rows);
   const Team team = across_team(blockDim.x, strip.rows);
@@ -221,12 +207,11 @@ bool starts_pack(const T *operand) {
   return reinterpret_cast<uintptr_t>(operand) % (N * sizeof(T)) == 0;
 }
 
-constexpr int kShortTileBytes = 32 << 10;
-constexpr int kLongTileBytes = 64 << 10;
-constexpr int kAhead = 0;
-constexpr int kStripRows = 64;
+constexpr int kShortTileBytes = 32 << 10; // filled with whole rows
+constexpr int kLongTileBytes = 64 << 10;  // three fit a multiprocessor
+constexpr int kStripRows = 64;            // more are served no faster
 constexpr int kSectorBytes = 32;
-constexpr int kElementsPerThread = 96;
+constexpr int kHalfBlockElements = 12 << 10; // up to here, half the threads do better
 
 template <typename Op>
 struct StripShape {
@@ -268,11 +253,9 @@ tsv_status launch_across(const Call &call, const Op &op) {
   constexpr int kN = kPackedRows<typename Op::In>;
   const auto [rows, parts] = shape_strip(call.device, op);
   const int64_t elements = rows * parts.length;
-  const int threads =
-      elements > kElementsPerThread * kAcrossThreads / 2 ? kAcrossThreads : kAcrossThreads / 2;
+  const int threads = elements > kHalfBlockElements ? kAcrossThreads : kAcrossThreads / 2;
 
   AcrossLayout layout = {};
-  layout.ahead = kAhead;
   layout.block_rows = static_cast<int>(rows);
   layout.fetches_packs =
       rows >= kN && packs_across<kN>(op, kX) && (sizeof *op.x == 2 || starts_pack<kN>(op.x));

@@ -90,9 +90,10 @@ struct Twisted {
 };
 
 // The last batch reads past the row, and the tiles have room for that.
-template <int N, typename Op, typename Real>
+template <typename Op, typename Real>
 __device__ auto sum_elements(const Op &op, NarrowTiles<Op> row, Twisted own,
                              Scaling<Real> scaling) {
+  constexpr int N = kSwappableBatch;
   typename Op::Sums sums;
   row = row + own.first;
 #pragma unroll 1
@@ -137,9 +138,7 @@ __device__ void narrow_row(const Op &op, int64_t number, NarrowTiles<Op> row, Tw
   if constexpr (kHasSums<Op>) {
     const auto scaling = op.scaling(place.at);
     if (op.ignores(place.at)) own.count = 0;
-    auto sums = op.width <= kSwappableBatch / 2
-                    ? sum_elements<kSwappableBatch / 2>(op, row, own, scaling)
-                    : sum_elements<kSwappableBatch>(op, row, own, scaling);
+    auto sums = sum_elements(op, row, own, scaling);
     if (own.spacing > 1) sums.merge_lanes(1, own.spacing, scaling);
     op.close(state, place, sums);
   }
@@ -191,8 +190,10 @@ template <typename Op>
 tsv_status launch_narrow(const Call &call, const Op &op) {
   constexpr int kInBytes = sizeof(typename Op::In), kBankBytes = 128;
   const int width = static_cast<int>(op.width);
-  const int lanes =
-      power_of_two_at_least(ceil_div(width * ceil_div(kInBytes, 4), kElementsPerLane));
+  const int even_part = width & -width;
+  const int for_length = ceil_div(width * ceil_div(kInBytes, 4), kElementsPerLane);
+  const int for_banks = even_part / (2 * kSwappableBatch); // what twisting cannot spread
+  const int lanes = power_of_two_at_least(std::max(for_length, for_banks));
   const int rows_at_once = kNarrowThreads / lanes;
   const int64_t to_fill_device =
       ceil_div(op.rows.count, rows_at_once * call.device.multiprocessors * 8);
@@ -203,7 +204,6 @@ tsv_status launch_narrow(const Call &call, const Op &op) {
   layout.lane_bits = __builtin_ctz(lanes);
   layout.width = Divider(width);
   if (kInBytes < 8) { // a float64 sum keeps the payload of whichever NaN comes first
-    const int even_part = width & -width;
     layout.twist_shift = __builtin_ctz(std::max(kBankBytes / (even_part * kInBytes), 1));
     layout.twist_mask = std::clamp(even_part / lanes, 1, kSwappableBatch) - 1;
   }

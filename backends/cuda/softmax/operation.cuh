@@ -8,6 +8,7 @@
 //   open(place)                makes the Row
 //   close(row, place, sums)    hands it the sums of the whole row
 //   result(row, x, y, column)  an element of `out`, with `column` counted from place.first
+//   kWrites, kReadsY           whether there is an `out`, and a `y`
 //   kLeftOut                   the element of `out` where the mask is true
 #pragma once
 

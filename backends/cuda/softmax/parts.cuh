@@ -12,7 +12,6 @@
 
 namespace tsv::softmax {
 
-constexpr int kMaxThreads = 512;
 constexpr int kUsualCluster = 8; // larger ones are harder to place, and not every card has them
 
 // Four blocks with the usual tile share a multiprocessor, so that some load while others compute.
@@ -35,6 +34,7 @@ constexpr int64_t power_of_two_at_least(int64_t n) {
 
 enum class Pass { kSingle, kSums, kResults };
 
+// How each row is cut into parts.
 template <typename Op>
 struct Cut {
   int length; // of each but the last

@@ -23,7 +23,7 @@ bool rows_interleave(const Op &op) {
   return closer(Op::kWrites ? kOut : kX);
 }
 
-constexpr int kTinyWidth = 2;
+constexpr int kTinyWidth = 4;
 constexpr int kTinyInterleavedWidth = kSwappableBatch;
 constexpr int kNarrowWidth = 112;
 constexpr int kStreamedBytes = 8 << 10;

@@ -36,12 +36,13 @@ __global__ void __launch_bounds__(kStreamedThreads, resident_blocks<Op>(kStreame
          [&](auto scaling) { return sum_stream<Op>(part, crew, scaling); });
 }
 
-constexpr int kStreamedBatches = 10;
+// The most turns of a thread. More would lengthen its chain of additions, and slow a lone row.
+constexpr int kStreamedTurns = 10;
 
 template <typename Op>
 tsv_status launch_streamed(const Call &call, const Op &op) {
-  constexpr int kBatch = kStreamedVectors * kPerVector<typename Op::In>;
-  const int64_t lanes = ceil_div(op.width, kBatch * kStreamedBatches);
+  constexpr int kPerTurn = kStreamedVectors * kPerVector<typename Op::In>;
+  const int64_t lanes = ceil_div(op.width, kPerTurn * kStreamedTurns);
   const int threads = std::clamp<int64_t>(power_of_two_at_least(lanes), kWarp, kStreamedThreads);
   const int64_t count = ceil_div(lanes, threads);
   const Pass pass = count <= usual_cluster(call.device) ? Pass::kSingle : Pass::kSums;

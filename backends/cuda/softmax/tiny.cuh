@@ -99,7 +99,9 @@ __device__ void work_on_tiny_rows(const Op &op, typename Op::Place place, bool e
 
 // A block owns consecutive rows, and a thread every kTinyThreads-th of them.
 template <typename Op>
-__global__ void __launch_bounds__(kTinyThreads, resident_blocks<Op>(kTinyThreads))
+__global__ void __launch_bounds__(kTinyThreads, Op::kOperands == kRowOperands
+                                                    ? resident_blocks<Op>(kTinyThreads)
+                                                    : 4)
     tiny_rows(const __grid_constant__ Op op, bool evenly_spaced) {
   const auto place = op.place(int64_t{blockIdx.x} * kTinyBlockRows + threadIdx.x, 0, true);
   if (op.width == 2)

@@ -6,6 +6,8 @@
 
 namespace tsv::softmax {
 
+constexpr int kMaxThreads = 512;
+
 struct WideLayout {
   int lane_bits;   // a row's part has 2^lane_bits threads
   int mask_offset; // in a row's shared memory, which begins with the tile of `x`
@@ -35,8 +37,8 @@ __device__ unsigned beyond(int end, int spacing) {
   return bits;
 }
 
-// The thread's sums, over every lanes-th vector of the part. If it `Streams`, the
-// tiles lie in device memory.
+// The thread's sums, over every lanes-th vector of the part. If it `Streams`, the "tiles" are
+// still in device memory.
 template <typename Op, bool Streams, typename In, typename Real>
 __device__ auto sum_vectors(RowTiles<In> tiles, Crew crew, Scaling<Real> scaling) {
   constexpr int kN = kPerVector<In>, kPerBatch = kVectorsPerBatch<In>;
@@ -178,17 +180,18 @@ __global__ void __launch_bounds__(kMaxThreads, resident_blocks<Op>(kMaxThreads))
   if (!settle(op, row, place, parts, share.part, {lanes, 1, lanes}, board, own_sums)) return;
   if constexpr (Op::kWrites) {
     tiles.length = length;
-    RowWriter<Op>{op, row, tiles, op.y + op.start(place, kY), op.out + op.start(place, kOut)}.write(
-        crew);
+    const RowWriter<Op> writer = {op, row, tiles, op.y + op.start(place, kY),
+                                  op.out + op.start(place, kOut)};
+    writer.write(crew);
   }
 }
 
-constexpr int kGrain = 128; // of a part: a whole number of cache lines in every operand
-constexpr int kMapTileBytes = 16 << 10;
-constexpr int kFewVectors = 10;
-constexpr int kManyVectors = 20;
+constexpr int kGrain = 128;             // of a part: a whole number of cache lines in every operand
+constexpr int kMapTileBytes = 16 << 10; // without sums, small parts cost nothing
+constexpr int kFewVectors = 10;         // the most for one thread, where sums merge cheaply
+constexpr int kManyVectors = 20;        // and where they do not
 constexpr int kSmallestBlock = 64;
-constexpr int kFewestLanes = 4;
+constexpr int kFewestLanes = 4; // which move two sectors at a time
 
 // The shared memory that one column takes.
 template <typename Op>
@@ -214,15 +217,21 @@ Cut<Op> cut_wide_row(const Device &device, const Op &op) {
   return into(usual, Pass::kSums);
 }
 
+// The threads of one part. Until they span a cache line, each gets only half as many vectors.
+template <typename Op>
+int lanes_for(int64_t vectors, const Cut<Op> &parts) {
+  const int each = parts.clustered() || !Op::kWrites ? kManyVectors : kFewVectors;
+  const int64_t in_line = std::min<int64_t>(ceil_div(vectors, each / 2), kLineBytes / kVectorBytes);
+  const int64_t wanted = power_of_two_at_least(std::max(ceil_div(vectors, each), in_line));
+  return std::clamp<int>(wanted, kFewestLanes, kMaxThreads);
+}
+
 template <typename Op>
 tsv_status launch_wide(const Call &call, const Op &op) {
   using In = typename Op::In;
   const Cut<Op> parts = cut_wide_row(call.device, op);
   const int64_t length = std::min<int64_t>(parts.length, op.width);
-  // The more it costs to merge their sums, the fewer threads pay.
-  const int vectors_each = parts.clustered() || !Op::kWrites ? kManyVectors : kFewVectors;
-  const int64_t wanted_lanes = ceil_div(length * staged_bytes(op), kVectorBytes * vectors_each);
-  const int lanes = std::clamp<int>(power_of_two_at_least(wanted_lanes), kFewestLanes, kMaxThreads);
+  const int lanes = lanes_for<Op>(ceil_div(length * staged_bytes(op), kVectorBytes), parts);
   const int threads = lanes > kWarp || parts.clustered() ? lanes : kSmallestBlock;
   const int block_rows = threads / lanes;
 
