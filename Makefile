@@ -21,7 +21,6 @@ packages = $(addprefix .venv/has-,$(1))
 endif
 
 with_package = PYTHONPATH=$(abspath $(BUILD))/python $(PYTHON)
-tool = $$($(PYTHON) -c 'import sysconfig; print(sysconfig.get_path("scripts"))')/$(1)
 configure = cmake -S . -B $(BUILD) -DPython_EXECUTABLE=$$(command -v $(PYTHON)) $(CMAKE_ARGS)
 compile = cmake --build $(BUILD) --parallel $(JOBS)
 c_files = $(shell find backends bench examples include python src tests -regex '.*\.\(c\|h\|cu\|cuh\)')
@@ -58,9 +57,9 @@ bench: $(call packages,bench) package
 
 lint: $(call packages,build lint)
 	$(configure) -DTENSIEVE_PYTHON=ON
-	@$(call tool,clang-format) --dry-run --Werror $(c_files)
+	@clang-format --dry-run --Werror $(c_files)
 	@printf '%s\n' $(filter %.c,$(c_files)) | \
-	  xargs -P $(JOBS) -n 4 $(call tool,clang-tidy) -p $(BUILD) --quiet
+	  xargs -P $(JOBS) -n 4 clang-tidy -p $(BUILD) --quiet
 	$(PYTHON) -m ruff format --check
 	$(PYTHON) -m ruff check
 	$(PYTHON) -m mypy
