@@ -93,6 +93,12 @@ def test_the_mean_of_no_rows_is_nan_with_a_zero_gradient(device):
     assert not logits.grad.any()
 
 
+def test_an_ignore_index_beyond_int32_ignores_no_int32_target(device):
+    logits, target = batch(device)
+    loss = cross_entropy(logits, target.int(), ignore_index=2**32 + int(target[0]))
+    assert torch.equal(loss, cross_entropy(logits, target))
+
+
 def test_inplace_backward_reuses_the_logits(device):
     leaf, target = batch(device)
     logits = leaf * 2

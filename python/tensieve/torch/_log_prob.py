@@ -175,4 +175,4 @@ def cross_entropy(
     if reduction == "none":
         return 0 - log_prob  # negating would give -0.0 in ignored rows
     total = 0 - log_prob.sum()
-    return total if reduction == "sum" else total / (whole(target) != ignore_index).sum()
+    return total if reduction == "sum" else total / (whole(target).long() != ignore_index).sum()
