@@ -166,39 +166,36 @@ tsv_status launch_lines(const Call &call, const Gather &gather, Transform transf
                      static_cast<int>(span), static_cast<int>(spans), transform);
 }
 
-// Lists the `count` indices from `first` on, roughly by rising place: in any order within each of
-// the block's ranges of 2^shift places.
+// Reads the places of the `count` indices from `first` on, and lists their positions roughly by
+// rising place: in any order within each of the block's ranges of 2^shift places. Each index is
+// read only once, so the list is whole even if another stream changes one.
 __device__ void order_roughly(const Indices &indices, int64_t first, int count, int shift,
                               uint32_t *places, uint16_t *positions) {
   using Scan = cub::BlockScan<unsigned, kSweepThreads, cub::BLOCK_SCAN_WARP_SCANS>;
   __shared__ Scan::TempStorage storage;
   __shared__ unsigned cursors[kSweepThreads];
   const bool usable = indices.usable();
-  const auto for_each_index = [&](auto use) {
-    int i = threadIdx.x;
-    in_batches<8>(
-        ceil_div(count - i, kSweepThreads),
-        [&](int64_t k) { return indices.value(first + threadIdx.x + k * kSweepThreads); },
-        [&](int64_t value) {
-          const uint32_t place = static_cast<uint32_t>(usable ? indices.place(value) : kNowhere);
-          use(i, value, place, &cursors[(place >> shift) % kSweepThreads]);
-          i += kSweepThreads;
-        });
-    __syncthreads();
-  };
+  const auto cursor = [&](uint32_t place) { return &cursors[(place >> shift) % kSweepThreads]; };
   cursors[threadIdx.x] = 0;
   __syncthreads();
-  for_each_index([&](int i, int64_t value, uint32_t place, unsigned *cursor) {
-    if (place == UINT32_MAX && usable && !indices.is_padding(value)) indices.report(first + i);
-    atomicAdd(cursor, 1);
-  });
+  int next = threadIdx.x;
+  in_batches<8>(
+      ceil_div(count - next, kSweepThreads),
+      [&](int64_t k) { return indices.value(first + threadIdx.x + k * kSweepThreads); },
+      [&](int64_t value) {
+        const uint32_t place = static_cast<uint32_t>(usable ? indices.place(value) : kNowhere);
+        if (place == UINT32_MAX && usable && !indices.is_padding(value))
+          indices.report(first + next);
+        atomicAdd(cursor(place), 1);
+        places[next] = place;
+        next += kSweepThreads;
+      });
+  __syncthreads();
   Scan(storage).ExclusiveSum(cursors[threadIdx.x], cursors[threadIdx.x]);
   __syncthreads();
-  for_each_index([&](int i, int64_t, uint32_t place, unsigned *cursor) {
-    const unsigned entry = atomicAdd(cursor, 1);
-    places[entry] = place;
-    positions[entry] = static_cast<uint16_t>(i);
-  });
+  for (int i = threadIdx.x; i < count; i += kSweepThreads)
+    positions[atomicAdd(cursor(places[i]), 1)] = static_cast<uint16_t>(i);
+  __syncthreads();
 }
 
 // For a table of short rows that is far larger than L2, and read many times over. A block owns
@@ -217,7 +214,7 @@ __global__ void __launch_bounds__(kSweepThreads, kSweepBlocks)
 
   struct Move {
     uint4 vector;
-    unsigned entry, column;
+    unsigned position, column;
   };
   const Divider &columns = gather.columns.axes[0].extent;
   const unsigned width = static_cast<unsigned>(columns.divisor);
@@ -227,15 +224,14 @@ __global__ void __launch_bounds__(kSweepThreads, kSweepBlocks)
       [&](int64_t k) {
         const unsigned cell = threadIdx.x + static_cast<unsigned>(k) * kSweepThreads;
         const unsigned entry = columns.narrow(cell), column = cell - entry * width;
-        const uint32_t place = places[entry];
+        const uint32_t position = positions[entry], place = places[position];
         const uint4 *row =
             reinterpret_cast<const uint4 *>(gather.x + place * gather.slice_strides[kX]);
-        return Move{place != UINT32_MAX ? __ldg(row + column) : uint4{}, entry, column};
+        return Move{place != UINT32_MAX ? __ldg(row + column) : uint4{}, position, column};
       },
       [&](const Move &move) {
-        uint4 *row =
-            reinterpret_cast<uint4 *>(out + positions[move.entry] * gather.slice_strides[kOut]);
-        __stcs(row + move.column, transform(move.vector, places[move.entry] != UINT32_MAX));
+        uint4 *row = reinterpret_cast<uint4 *>(out + move.position * gather.slice_strides[kOut]);
+        __stcs(row + move.column, transform(move.vector, places[move.position] != UINT32_MAX));
       });
 }
 
