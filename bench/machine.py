@@ -28,6 +28,8 @@ MOST_SAMPLES = 9
 FEWEST_SAMPLES = 3
 MOST_WARM_UPS = 8
 STRAY_FAULTS = 16
+# Some peers take half a minute on a row. A call that lasts this long is timed once.
+LONG_CALL_SECONDS = 1.0
 
 
 @dataclass(frozen=True)
@@ -69,7 +71,8 @@ class Machine:
             return (time.perf_counter() - start) / calls
 
         self._let_pools_sleep()
-        self._warm_heap(lambda: batch(1))
+        if (once := self._warm_heap(lambda: batch(1))) > LONG_CALL_SECONDS:
+            return once
         deadline = time.perf_counter() + self.budget
         span = self.budget / MOST_SAMPLES
         samples: list[float] = []
@@ -80,13 +83,15 @@ class Machine:
                 calls, samples = math.ceil(span / samples[-1]), []
         return statistics.median(samples)
 
-    def _warm_heap(self, call: Callable[[], Any]) -> None:
+    def _warm_heap(self, timed_call: Callable[[], float]) -> float:
         """An aligned block is not reused at once, so the first calls grow the heap and fault."""
+        seconds = 0.0
         for _ in range(MOST_WARM_UPS if self.device == "cpu" else 0):
             before = _page_faults()
-            call()
-            if _page_faults() - before <= STRAY_FAULTS:
-                return
+            seconds = timed_call()
+            if _page_faults() - before <= STRAY_FAULTS or seconds > LONG_CALL_SECONDS:
+                break
+        return seconds
 
     def _let_pools_sleep(self) -> None:
         """The last contestant's threads may still spin, on cores that the next one needs."""
