@@ -7,24 +7,38 @@ namespace {
 
 // 48 KB need no opt-in, of which a kernel's static shared memory may take 36.
 constexpr size_t kSharedBytesWithoutOptIn = 12 << 10;
+constexpr int kRememberedKernels = 61; // a prime, since the kernels' addresses are aligned
 constexpr int kLargestPortableCluster = 8;
 
 // Always to the most that the device allows, so that threads launching one kernel cannot lower the
 // limit under each other.
-cudaError_t opt_in_to_shared_memory(const void *kernel, size_t bytes, const Device &device) {
+tsv_status opt_in_to_shared_memory(const Call &call, const void *kernel, size_t bytes) {
+  // Asking the runtime would add a tenth to a small call, so each thread remembers the answers.
+  struct Granted {
+    const void *kernel;
+    int device;
+    size_t bytes;
+  };
+  thread_local Granted recent[kRememberedKernels];
+  Granted &known = recent[reinterpret_cast<uintptr_t>(kernel) % kRememberedKernels];
+  if (known.kernel == kernel && known.device == call.core->device && bytes <= known.bytes)
+    return TSV_OK;
+
   cudaFuncAttributes now;
-  const cudaError_t error = cudaFuncGetAttributes(&now, kernel);
-  if (error != cudaSuccess || bytes <= static_cast<size_t>(now.maxDynamicSharedSizeBytes))
-    return error;
-  return cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
-                              device.shared_bytes - static_cast<int>(now.sharedSizeBytes));
+  TSV_TRY(call.check(cudaFuncGetAttributes(&now, kernel)));
+  if (bytes > static_cast<size_t>(now.maxDynamicSharedSizeBytes))
+    TSV_TRY(call.check(
+        cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
+                             call.device.shared_bytes - static_cast<int>(now.sharedSizeBytes))));
+  known = {kernel, call.core->device, bytes};
+  return TSV_OK;
 }
 
 } // namespace
 
 tsv_status Call::check(cudaError_t error) const {
   if (error == cudaSuccess) return TSV_OK;
-  cudaGetLastError(); // or CUB would take it for its own in a later call
+  cudaGetLastError(); // so that a later call does not take it for its own
   const tsv_status status = error == cudaErrorMemoryAllocation         ? TSV_ERROR_MEMORY
                             : error == cudaErrorNoKernelImageForDevice ? TSV_ERROR_UNSUPPORTED
                                                                        : TSV_ERROR_RUNTIME;
@@ -34,7 +48,7 @@ tsv_status Call::check(cudaError_t error) const {
 
 tsv_status Call::launch_untyped(const void *kernel, LaunchShape shape, void **arguments) const {
   if (shape.shared_bytes > kSharedBytesWithoutOptIn)
-    TSV_TRY(check(opt_in_to_shared_memory(kernel, shape.shared_bytes, device)));
+    TSV_TRY(opt_in_to_shared_memory(*this, kernel, shape.shared_bytes));
   if (shape.cluster > kLargestPortableCluster)
     TSV_TRY(check(cudaFuncSetAttribute(kernel, cudaFuncAttributeNonPortableClusterSizeAllowed, 1)));
 
