@@ -271,7 +271,10 @@ int64_t slab_width(const Call &call, const Indices &indices, int64_t inner, int 
     return inner;
   const int64_t lines = std::max<int64_t>(cached_bytes(call.device) / size / kLeastSlabBytes, 1);
   // A ragged last slab would leave threads idle, so only many slabs may have one.
-  const int64_t width = lines * line;
+  int64_t width = lines * line;
+  if (width >= inner) return inner;
+  while (inner % width != 0 && inner < 8 * width && width > line)
+    width -= line;
   return inner % width == 0 || inner >= 8 * width ? width : inner;
 }
 
