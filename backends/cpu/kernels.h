@@ -4,28 +4,26 @@
 
 #include "common/base.h"
 
-#define PENDING __attribute__((weak))
-
 /* The formats are the same for every instruction set. */
-PENDING size_t ISA(scan_bytes)(int64_t elements);
-PENDING size_t ISA(grouping_bytes)(int64_t count, int64_t size);
+size_t ISA(scan_bytes)(int64_t elements);
+size_t ISA(grouping_bytes)(int64_t count, int64_t size);
 
-PENDING tsv_status ISA(copy)(const tsv_call *call, const void *plan);
+tsv_status ISA(copy)(const tsv_call *call, const void *plan);
 
-PENDING tsv_status ISA(select)(const tsv_call *call, const void *plan);
-PENDING tsv_status ISA(masked_sum)(const tsv_call *call, const void *plan);
-PENDING tsv_status ISA(mask_scan)(const tsv_call *call, const void *plan);
-PENDING tsv_status ISA(compact)(const tsv_call *call, const void *plan);
-PENDING tsv_status ISA(spread)(const tsv_call *call, const void *plan);
+tsv_status ISA(select)(const tsv_call *call, const void *plan);
+tsv_status ISA(masked_sum)(const tsv_call *call, const void *plan);
+tsv_status ISA(mask_scan)(const tsv_call *call, const void *plan);
+tsv_status ISA(compact)(const tsv_call *call, const void *plan);
+tsv_status ISA(spread)(const tsv_call *call, const void *plan);
 
-PENDING tsv_status ISA(index_group)(const tsv_call *call, const void *plan);
-PENDING tsv_status ISA(gather)(const tsv_call *call, const void *plan);
-PENDING tsv_status ISA(scaled_gather)(const tsv_call *call, const void *plan);
-PENDING tsv_status ISA(index_add)(const tsv_call *call, const void *plan);
+tsv_status ISA(index_group)(const tsv_call *call, const void *plan);
+tsv_status ISA(gather)(const tsv_call *call, const void *plan);
+tsv_status ISA(scaled_gather)(const tsv_call *call, const void *plan);
+tsv_status ISA(index_add)(const tsv_call *call, const void *plan);
 
-PENDING tsv_status ISA(log_softmax)(const tsv_call *call, const void *plan);
-PENDING tsv_status ISA(log_softmax_grad)(const tsv_call *call, const void *plan);
-PENDING tsv_status ISA(target_log_prob)(const tsv_call *call, const void *plan);
-PENDING tsv_status ISA(target_log_prob_grad)(const tsv_call *call, const void *plan);
+tsv_status ISA(log_softmax)(const tsv_call *call, const void *plan);
+tsv_status ISA(log_softmax_grad)(const tsv_call *call, const void *plan);
+tsv_status ISA(target_log_prob)(const tsv_call *call, const void *plan);
+tsv_status ISA(target_log_prob_grad)(const tsv_call *call, const void *plan);
 
 #endif

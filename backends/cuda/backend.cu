@@ -9,8 +9,6 @@ template <typename Plan, tsv_status (*launcher)(const Call &, const Plan &)>
 tsv_status enter(const tsv_call *core, const void *plan) {
   const Visit visit(core);
   TSV_TRY(visit.status);
-  tsv_status (*volatile landed)(const Call &, const Plan &) = launcher;         // PENDING
-  if (!landed) return core->fail(core, TSV_ERROR_UNSUPPORTED, "no kernel yet"); // PENDING
   return launcher(visit.call, *static_cast<const Plan *>(plan));
 }
 

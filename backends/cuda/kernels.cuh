@@ -3,28 +3,26 @@
 
 #include "common/call.cuh"
 
-#define PENDING __attribute__((weak, visibility("default")))
-
 namespace tsv {
 
-PENDING tsv_status copy(const Call &call, const tsv_copy_plan &plan);
+tsv_status copy(const Call &call, const tsv_copy_plan &plan);
 
-PENDING tsv_status select(const Call &call, const tsv_select_plan &plan);
-PENDING tsv_status masked_sum(const Call &call, const tsv_masked_sum_plan &plan);
-PENDING size_t scan_bytes(int64_t elements);
-PENDING tsv_status mask_scan(const Call &call, const tsv_mask_scan_plan &plan);
-PENDING tsv_status compact(const Call &call, const tsv_selection_plan &plan);
-PENDING tsv_status spread(const Call &call, const tsv_selection_plan &plan);
+tsv_status select(const Call &call, const tsv_select_plan &plan);
+tsv_status masked_sum(const Call &call, const tsv_masked_sum_plan &plan);
+size_t scan_bytes(int64_t elements);
+tsv_status mask_scan(const Call &call, const tsv_mask_scan_plan &plan);
+tsv_status compact(const Call &call, const tsv_selection_plan &plan);
+tsv_status spread(const Call &call, const tsv_selection_plan &plan);
 
-PENDING size_t grouping_bytes(int64_t count, int64_t size);
-PENDING tsv_status index_group(const Call &call, const tsv_index_group_plan &plan);
-PENDING tsv_status gather(const Call &call, const tsv_gather_plan &plan);
-PENDING tsv_status scaled_gather(const Call &call, const tsv_gather_plan &plan);
-PENDING tsv_status index_add(const Call &call, const tsv_index_add_plan &plan);
+size_t grouping_bytes(int64_t count, int64_t size);
+tsv_status index_group(const Call &call, const tsv_index_group_plan &plan);
+tsv_status gather(const Call &call, const tsv_gather_plan &plan);
+tsv_status scaled_gather(const Call &call, const tsv_gather_plan &plan);
+tsv_status index_add(const Call &call, const tsv_index_add_plan &plan);
 
-PENDING tsv_status log_softmax(const Call &call, const tsv_softmax_plan &plan);
-PENDING tsv_status log_softmax_grad(const Call &call, const tsv_softmax_plan &plan);
-PENDING tsv_status target_log_prob(const Call &call, const tsv_log_prob_plan &plan);
-PENDING tsv_status target_log_prob_grad(const Call &call, const tsv_log_prob_plan &plan);
+tsv_status log_softmax(const Call &call, const tsv_softmax_plan &plan);
+tsv_status log_softmax_grad(const Call &call, const tsv_softmax_plan &plan);
+tsv_status target_log_prob(const Call &call, const tsv_log_prob_plan &plan);
+tsv_status target_log_prob_grad(const Call &call, const tsv_log_prob_plan &plan);
 
 } // namespace tsv

@@ -174,7 +174,7 @@ TSV_API tsv_status tsv_tensor_alloc(DLDevice device, tsv_dtype dtype, int ndim,
                                     const int64_t *shape, DLTensor *tensor);
 
 /* Frees what tsv_tensor_alloc made, once queued work is done with it, and zeroes `tensor`. A zeroed
- * tensor may be freed again. */
+ * tensor may be freed again. Neither function may be called while a graph is being captured. */
 TSV_API void tsv_tensor_free(DLTensor *tensor);
 
 /* ---- Copies ---------------------------------------------------------------------------------- */

@@ -16,8 +16,8 @@ enum { MAX_BACKENDS = 32, BUILT_IN = 2 };
 typedef struct slot {
   char name[BACKEND_NAME_BYTES];
   int32_t device_type;
-  const char *module; /* of a built-in back end other than the CPU's */
   atomic_bool started;
+  const char *module; /* of a built-in back end other than the CPU's */
   tsv_backend table;
   int32_t device_count;
   device *devices;

@@ -3,8 +3,7 @@ add_executable(tensieve-check ${sources})
 target_compile_definitions(tensieve-check PRIVATE _GNU_SOURCE)
 target_link_libraries(tensieve-check PRIVATE tensieve::tensieve tensieve_reference)
 
-set(TENSIEVE_CHECK_OPTIONS "" CACHE STRING "More options for tensieve-check, such as --quick")
-set(command tensieve-check --complete ${TENSIEVE_CHECK_OPTIONS})
+set(command tensieve-check --complete)
 
 foreach(isa portable avx2 avx512 neon)
   add_test(NAME check-${isa} COMMAND ${command} --model ${isa})

@@ -256,3 +256,13 @@ def test_record_stream_holds_a_result(torch):
     result.record_stream(side)
     del result
     assert tensieve.contiguous(x).data_ptr() != address
+
+
+def test_a_very_long_histogram_has_the_bits_of_the_cpu():
+    """At this length a kernel's static and dynamic shared memory together just pass 48 KB."""
+    rng = np.random.default_rng(0)
+    bins, terms = np.zeros(1000, np.float32), rng.random(80_000_000, np.float32)
+    index = rng.integers(1000, size=len(terms), dtype=np.int32)
+    torch = pytest.importorskip("torch")
+    on_gpu = tensieve.index_add(*(torch.from_numpy(each).cuda() for each in (bins, index, terms)))
+    assert on_gpu.cpu().numpy().tobytes() == tensieve.index_add(bins, index, terms).tobytes()

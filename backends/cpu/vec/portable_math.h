@@ -58,7 +58,8 @@ static inline vu32 f32_narrow_float16(vf32 low, vf32 high) {
 
 ALWAYS_INLINE vu32 f32_round_to_bfloat16(vf32 value) {
   const vu32 bits = (vu32)value;
-  return (bits + ((0x7fff + (bits >> 16 & 1)) & (vu32)(value == value))) >> 16;
+  const vu32 is_number = (vu32)(value == value); /* NOLINT(misc-redundant-expression) */
+  return (bits + ((0x7fff + (bits >> 16 & 1)) & is_number)) >> 16;
 }
 
 ALWAYS_INLINE vu32 f32_narrow_bfloat16(vf32 low, vf32 high) {

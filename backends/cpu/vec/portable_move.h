@@ -15,7 +15,7 @@ ALWAYS_INLINE void compress_step(char *to, const char *from, unsigned bits, int 
 
 ALWAYS_INLINE void expand_step(char *to, const char *packed, const char *rest, unsigned bits,
                                int width) {
-  memmove(to, rest, (size_t)(pack_step(width) * width));
+  memmove(to, rest, (size_t)pack_step(width) * (size_t)width);
   for (; bits; bits &= bits - 1, packed += width)
     memcpy(to + __builtin_ctz(bits) * width, packed, (size_t)width);
 }

@@ -1,12 +1,10 @@
 // The shape of a copy's tiles.
 #pragma once
 
+#include "common/memory.cuh"
 #include "copy/layout.cuh"
 
 namespace tsv {
-
-// To write part of a sector is several times as slow as to write it all.
-constexpr int kSectorBytes = 32;
 
 struct AxisList {
   int count = 0;

@@ -2,13 +2,9 @@
 #pragma once
 
 #include "common/element.cuh"
+#include "common/memory.cuh"
 
 namespace tsv {
-
-constexpr int kVectorBytes = 16;
-
-template <typename T>
-constexpr int kPerVector = kVectorBytes / sizeof(T);
 
 __host__ __device__ inline int past_vector(const void *address) {
   return static_cast<int>(reinterpret_cast<uintptr_t>(address) % kVectorBytes);

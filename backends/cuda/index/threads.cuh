@@ -16,10 +16,6 @@ __device__ inline int64_t thread_number() {
 
 __device__ inline int64_t thread_count() { return static_cast<int64_t>(gridDim.x) * blockDim.x; }
 
-__device__ inline void prefetch(const void *at) {
-  asm volatile("prefetch.global.L2 [%0];" ::"l"(at));
-}
-
 // Calls use(load(locate(k))) for k from 0 to `length`, in order, with `Batch` loads in flight. An
 // unrolled loop would wait for each load of its remainder in turn.
 template <int Batch, typename Locate, typename Load, typename Use>

@@ -207,10 +207,9 @@ bool starts_pack(const T *operand) {
   return reinterpret_cast<uintptr_t>(operand) % (N * sizeof(T)) == 0;
 }
 
-constexpr int kShortTileBytes = 32 << 10; // filled with whole rows
-constexpr int kLongTileBytes = 64 << 10;  // three fit a multiprocessor
-constexpr int kStripRows = 64;            // more are served no faster
-constexpr int kSectorBytes = 32;
+constexpr int kShortTileBytes = 32 << 10;    // filled with whole rows
+constexpr int kLongTileBytes = 64 << 10;     // three fit a multiprocessor
+constexpr int kStripRows = 64;               // more are served no faster
 constexpr int kHalfBlockElements = 12 << 10; // up to here, half the threads do better
 
 template <typename Op>

@@ -3,14 +3,11 @@
 
 #include "common/call.cuh"
 #include "common/element.cuh"
+#include "common/memory.cuh"
 
 namespace tsv::softmax {
 
-constexpr int kVectorBytes = 16;
 constexpr int kLineBytes = 128;
-
-template <typename T>
-constexpr int kPerVector = kVectorBytes / sizeof(T);
 
 __device__ inline unsigned low_bits(const void *address) {
   return static_cast<unsigned>(reinterpret_cast<uintptr_t>(address));
@@ -68,10 +65,6 @@ struct Packed {
     return packed;
   }
 };
-
-__device__ inline void prefetch(const void *address) {
-  asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
-}
 
 // A vector brings its whole line into L2. Where neighbouring blocks share lines, device memory then
 // serves each once, and not in halves.
