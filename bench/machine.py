@@ -28,7 +28,7 @@ MOST_SAMPLES = 9
 FEWEST_SAMPLES = 3
 MOST_WARM_UPS = 8
 STRAY_FAULTS = 16
-# Some peers take half a minute on a row. A call that lasts this long is timed once.
+# Some peers take minutes on a row. A call that lasts this long is not repeated.
 LONG_CALL_SECONDS = 1.0
 
 
@@ -86,10 +86,11 @@ class Machine:
     def _warm_heap(self, timed_call: Callable[[], float]) -> float:
         """An aligned block is not reused at once, so the first calls grow the heap and fault."""
         seconds = 0.0
-        for _ in range(MOST_WARM_UPS if self.device == "cpu" else 0):
+        for earlier in range(MOST_WARM_UPS if self.device == "cpu" else 0):
             before = _page_faults()
             seconds = timed_call()
-            if _page_faults() - before <= STRAY_FAULTS or seconds > LONG_CALL_SECONDS:
+            slow_anyway = earlier > 0 and seconds > LONG_CALL_SECONDS
+            if _page_faults() - before <= STRAY_FAULTS or slow_anyway:
                 break
         return seconds
 
