@@ -70,4 +70,17 @@ ALWAYS_INLINE void store_float(tsv_dtype dtype, void *to, float value) {
     *(uint16_t *)to = dtype == TSV_FLOAT16 ? float16_from_float(value) : bfloat16_from_float(value);
 }
 
+/* Calls an ALWAYS_INLINE function with an added type as a last, constant argument. Pass a signed
+ * integer type as its unsigned one. */
+#define WITH_ADDED_TYPE(dtype, function, ...)                                                      \
+  ((dtype) == TSV_FLOAT32    ? function(__VA_ARGS__, TSV_FLOAT32)                                  \
+   : (dtype) == TSV_BFLOAT16 ? function(__VA_ARGS__, TSV_BFLOAT16)                                 \
+   : (dtype) == TSV_FLOAT16  ? function(__VA_ARGS__, TSV_FLOAT16)                                  \
+   : (dtype) == TSV_FLOAT64  ? function(__VA_ARGS__, TSV_FLOAT64)                                  \
+   : (dtype) == TSV_UINT64   ? function(__VA_ARGS__, TSV_UINT64)                                   \
+   : (dtype) == TSV_UINT32   ? function(__VA_ARGS__, TSV_UINT32)                                   \
+   : (dtype) == TSV_UINT16   ? function(__VA_ARGS__, TSV_UINT16)                                   \
+   : (dtype) == TSV_UINT8    ? function(__VA_ARGS__, TSV_UINT8)                                    \
+                             : function(__VA_ARGS__, TSV_BOOL))
+
 #endif

@@ -37,7 +37,8 @@ static void add_line(const addition *job, const cursor *place) {
     const int64_t *raw = ISA(read_indices)(&job->index, first, count, index_buffer);
     const char *terms =
         read_products(job, slice_start(job, place, SOURCE), first, count, term_buffer);
-    WITH_KIND(job->kind, add_elements, out, job->step[OUT], job->index.axis, terms, raw, count);
+    WITH_ADDED_TYPE(job->kind, add_elements, out, job->step[OUT], job->index.axis, terms, raw,
+                    count);
   }
 }
 

@@ -5,18 +5,6 @@
 
 #include "vec/math.h"
 
-/* Calls an ALWAYS_INLINE function with the kind as a last, constant argument. */
-#define WITH_KIND(kind, function, ...)                                                             \
-  ((kind) == TSV_FLOAT32    ? function(__VA_ARGS__, TSV_FLOAT32)                                   \
-   : (kind) == TSV_BFLOAT16 ? function(__VA_ARGS__, TSV_BFLOAT16)                                  \
-   : (kind) == TSV_FLOAT16  ? function(__VA_ARGS__, TSV_FLOAT16)                                   \
-   : (kind) == TSV_FLOAT64  ? function(__VA_ARGS__, TSV_FLOAT64)                                   \
-   : (kind) == TSV_UINT64   ? function(__VA_ARGS__, TSV_UINT64)                                    \
-   : (kind) == TSV_UINT32   ? function(__VA_ARGS__, TSV_UINT32)                                    \
-   : (kind) == TSV_UINT16   ? function(__VA_ARGS__, TSV_UINT16)                                    \
-   : (kind) == TSV_UINT8    ? function(__VA_ARGS__, TSV_UINT8)                                     \
-                            : function(__VA_ARGS__, TSV_BOOL))
-
 /* Integers wrap, so signed ones add as unsigned ones do. */
 static inline tsv_dtype kind_of(tsv_dtype dtype) {
   return dtype >= TSV_INT8 && dtype <= TSV_INT64 ? dtype - TSV_INT8 + TSV_UINT8 : dtype;

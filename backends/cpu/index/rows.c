@@ -73,7 +73,7 @@ ALWAYS_INLINE void add_rows(char *sums, int64_t target_step, const term_rows *te
 
 void ISA(add_rows)(char *sums, int64_t target_step, const term_rows *terms, const entry *entries,
                    int64_t count, int64_t known) {
-  WITH_KIND(terms->kind, add_rows, sums, target_step, terms, entries, count, known);
+  WITH_ADDED_TYPE(terms->kind, add_rows, sums, target_step, terms, entries, count, known);
 }
 
 void ISA(add_sums)(char *to, const char *from, int64_t count, tsv_dtype kind) {
@@ -158,5 +158,5 @@ ALWAYS_INLINE void scale_row(char *terms, int64_t count, scalar alpha, tsv_dtype
 }
 
 void ISA(scale_row)(char *terms, int64_t count, scalar alpha, tsv_dtype kind) {
-  WITH_KIND(kind, scale_row, terms, count, alpha);
+  WITH_ADDED_TYPE(kind, scale_row, terms, count, alpha);
 }

@@ -18,7 +18,7 @@ ALWAYS_INLINE void start_cells(char *cells, const char *x, int64_t step, int64_t
 
 tally ISA(start_tally)(const addition *job, char *room, const char *x) {
   const int64_t size = job->plan->index.size;
-  WITH_KIND(job->kind, start_cells, room, x, job->step[X], size);
+  WITH_ADDED_TYPE(job->kind, start_cells, room, x, job->step[X], size);
   return (tally){room, room + size * cell_bytes(job->kind), carry_to_upper, job, false};
 }
 
@@ -69,7 +69,7 @@ void ISA(tally_terms)(tally *state, const char *source, int64_t begin, int64_t e
     const int64_t count = min64(INDEX_BATCH, end - first);
     const int64_t *raw = ISA(read_indices)(&job->index, first, count, index_buffer);
     const char *terms = read_products(job, source, first, count, term_buffer);
-    WITH_KIND(sum_kind(job->kind), tally_batch, state, terms, raw, count);
+    WITH_ADDED_TYPE(sum_kind(job->kind), tally_batch, state, terms, raw, count);
   }
 }
 
@@ -90,5 +90,5 @@ ALWAYS_INLINE void finish_cells(tally state, const char *x, char *out, tsv_dtype
 }
 
 void ISA(finish_tally)(const tally *state, const char *x, char *out) {
-  WITH_KIND(state->job->kind, finish_cells, *state, x, out);
+  WITH_ADDED_TYPE(state->job->kind, finish_cells, *state, x, out);
 }

@@ -5,18 +5,6 @@
 /* A term is rounded at most this often in `recent`, and as often again within a folded line. */
 enum { RECENT_LINES = 64, CHAINS = 4 };
 
-/* Calls an ALWAYS_INLINE function with the type as a last, constant argument. */
-#define WITH_TERM_TYPE(dtype, function, ...)                                                       \
-  ((dtype) == TSV_FLOAT32    ? function(__VA_ARGS__, TSV_FLOAT32)                                  \
-   : (dtype) == TSV_BFLOAT16 ? function(__VA_ARGS__, TSV_BFLOAT16)                                 \
-   : (dtype) == TSV_FLOAT16  ? function(__VA_ARGS__, TSV_FLOAT16)                                  \
-   : (dtype) == TSV_FLOAT64  ? function(__VA_ARGS__, TSV_FLOAT64)                                  \
-   : (dtype) == TSV_UINT64   ? function(__VA_ARGS__, TSV_UINT64)                                   \
-   : (dtype) == TSV_UINT32   ? function(__VA_ARGS__, TSV_UINT32)                                   \
-   : (dtype) == TSV_UINT16   ? function(__VA_ARGS__, TSV_UINT16)                                   \
-   : (dtype) == TSV_UINT8    ? function(__VA_ARGS__, TSV_UINT8)                                    \
-                             : function(__VA_ARGS__, TSV_BOOL))
-
 typedef uint8_t lanes_of_1 __attribute__((vector_size(MATH_BYTES)));
 typedef uint16_t lanes_of_2 __attribute__((vector_size(MATH_BYTES)));
 
@@ -142,7 +130,7 @@ ALWAYS_INLINE void add_lines(tally *sums, line from, int64_t count, tsv_dtype dt
 }
 
 void ISA(tally_add)(tally *sums, tsv_dtype dtype, const line *terms, int64_t count) {
-  WITH_TERM_TYPE(dtype, add_lines, sums, *terms, count);
+  WITH_ADDED_TYPE(dtype, add_lines, sums, *terms, count);
 }
 
 ALWAYS_INLINE void sum_each_line(line from, int64_t count, char *sums, tsv_dtype dtype) {
@@ -157,7 +145,7 @@ ALWAYS_INLINE void sum_each_line(line from, int64_t count, char *sums, tsv_dtype
 }
 
 void ISA(sum_each_line)(tsv_dtype dtype, const line *terms, int64_t count, char *sums) {
-  WITH_TERM_TYPE(dtype, sum_each_line, *terms, count, sums);
+  WITH_ADDED_TYPE(dtype, sum_each_line, *terms, count, sums);
 }
 
 void ISA(tally_finish)(tally *sums, tsv_dtype dtype, int64_t length, char *out, int64_t step) {
