@@ -1,10 +1,9 @@
 """Differentiable forms of the operations, for PyTorch."""
 
-try:
-    import torch  # noqa: F401
-except ModuleNotFoundError as error:
-    raise ImportError("tensieve.torch needs PyTorch: pip install 'tensieve[torch]'") from error
+from .._requirements import require
 
-from ._log_prob import cross_entropy, target_log_prob
+require("torch", "PyTorch", "2.11")
+
+from ._log_prob import cross_entropy, target_log_prob  # noqa: E402
 
 __all__ = ["cross_entropy", "target_log_prob"]
