@@ -16,4 +16,7 @@ set_target_properties(tensieve_shared PROPERTIES VERSION ${PROJECT_VERSION}
                       SOVERSION ${PROJECT_VERSION_MAJOR})
 # The pool's threads outlive a dlclose.
 target_link_options(tensieve_shared PRIVATE LINKER:-z,nodelete LINKER:--no-undefined)
+set_target_properties(tensieve_shared PROPERTIES EXPORT_NAME tensieve)
+set_target_properties(tensieve_static PROPERTIES EXPORT_NAME static)
 add_library(tensieve::tensieve ALIAS tensieve_shared)
+add_library(tensieve::static ALIAS tensieve_static)

@@ -25,3 +25,4 @@ target_link_options(tensieve_cuda PRIVATE
 set_target_properties(tensieve_cuda PROPERTIES
   PREFIX "" OUTPUT_NAME tensieve-cuda CUDA_STANDARD 17 CUDA_RUNTIME_LIBRARY Static
   CUDA_VISIBILITY_PRESET hidden)
+install(TARGETS tensieve_cuda DESTINATION ${CMAKE_INSTALL_LIBDIR})

@@ -3,6 +3,12 @@ add_executable(tensieve-check ${sources})
 target_compile_definitions(tensieve-check PRIVATE _GNU_SOURCE)
 target_link_libraries(tensieve-check PRIVATE tensieve::tensieve tensieve_reference)
 
+# Installed, so that a plug-in's author can run it.
+cmake_path(RELATIVE_PATH CMAKE_INSTALL_FULL_LIBDIR BASE_DIRECTORY ${CMAKE_INSTALL_FULL_BINDIR}
+           OUTPUT_VARIABLE library_folder)
+set_target_properties(tensieve-check PROPERTIES INSTALL_RPATH $ORIGIN/${library_folder})
+install(TARGETS tensieve-check)
+
 set(command tensieve-check --complete)
 
 foreach(isa portable avx2 avx512 neon)
