@@ -127,6 +127,18 @@ tsv_dtype py_dtype(py_call *call, int parameter, tsv_dtype otherwise) {
   return dtype ? dtype : otherwise;
 }
 
+DLDevice py_device(py_call *call, int parameter) {
+  PyObject *name = call->arguments[parameter];
+  DLDevice device = py_placeholder.device;
+  if (call->failed) return device;
+  const char *text = PyUnicode_Check(name) ? PyUnicode_AsUTF8AndSize(name, NULL) : NULL;
+  if (text)
+    py_check_step(call, tsv_device_from_name(text, &device));
+  else
+    py_fail(call, PyExc_TypeError, "device is %R, but must be a name such as 'cuda:0'", name);
+  return device;
+}
+
 py_shape py_shape_argument(py_call *call, int parameter) {
   PyObject *object = call->arguments[parameter];
   py_shape shape = {0};

@@ -101,7 +101,7 @@ static void free_scratch(void *Py_UNUSED(user), DLDevice Py_UNUSED(device), void
 static void set_anchor(py_call *call, const py_operand *operand, void *stream) {
   call->anchor = operand;
   call->context.stream = stream;
-  if (operand->framework->empty) {
+  if (operand->framework->pools_memory) {
     call->context.scratch_alloc = alloc_scratch;
     call->context.scratch_free = free_scratch;
     call->context.scratch_user = call;

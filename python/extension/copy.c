@@ -22,6 +22,33 @@ OPERATION(
   if (call->anchor) keep_alive(call, call->anchor == source ? call->first : source);
 }
 
+/* `source_context` has the source's stream; the copy and its result have the default one. */
+static tsv_status copy_and_wait(const tsv_context *source_context, const DLTensor *source,
+                                const DLTensor *out) {
+  const tsv_context context = {.struct_size = sizeof context};
+  tsv_status status = tsv_synchronize(source_context, source->device);
+  if (status == TSV_OK) status = tsv_copy(&context, source, out);
+  return status == TSV_OK ? tsv_synchronize(&context, out->device) : status;
+}
+
+OPERATION(to_device, "array, device",
+          "A new row-major copy of `array` on `device`, such as 'cuda:0'.\n\n"
+          "On 'cpu' it is a NumPy array, and elsewhere a `DeviceArray`. The call waits, and\n"
+          "raises any error that was found late.") {
+  enum { ARRAY, DEVICE };
+  const DLTensor *array = py_tensor(call, ARRAY);
+  py_operand like = {.object = Py_None, .view.device = py_device(call, DEVICE)};
+  like.framework = call->failed ? NULL : py_device_array_framework();
+  call->failed = !like.framework;
+  if (call->failed) return;
+  const py_shape shape = py_shape_of(array);
+  py_operand *out = py_new_operand(call);
+  call->results[0] = py_allocate(call, &like, &shape, py_dtype_of(array), out);
+  if (call->failed) return;
+  call->thread = PyEval_SaveThread();
+  py_end(call, copy_and_wait(&call->context, array, &out->view));
+}
+
 OPERATION(fill, "out, value",
           "Set every element of `out` to `value`, and return `out`, which may overlap itself.") {
   enum { OUT, VALUE };
@@ -61,6 +88,10 @@ OPERATION(expand_grad, "out_grad, x_shape, *, out=None",
   if (py_begin(call)) py_end(call, tsv_expand_grad(&call->context, out_grad, x_grad));
 }
 
-py_operation *const py_copy_operations[] = {&copy_operation,        &fill_operation,
-                                            &contiguous_operation,  &expand_operation,
-                                            &expand_grad_operation, NULL};
+py_operation *const py_copy_operations[] = {&copy_operation,
+                                            &to_device_operation,
+                                            &fill_operation,
+                                            &contiguous_operation,
+                                            &expand_operation,
+                                            &expand_grad_operation,
+                                            NULL};

@@ -113,13 +113,13 @@ static bool from_cuda_layout(PyObject *array, PyObject *layout, py_operand *oper
 static bool from_capsule(PyObject *object, PyObject *capsule, py_operand *operand) {
   if (PyCapsule_IsValid(capsule, NULL))
     return from_array_interface(object, PyCapsule_GetPointer(capsule, NULL), operand);
-  if (PyCapsule_IsValid(capsule, "dltensor")) {
-    const DLManagedTensor *managed = PyCapsule_GetPointer(capsule, "dltensor");
+  if (PyCapsule_IsValid(capsule, UNVERSIONED_CAPSULE)) {
+    const DLManagedTensor *managed = PyCapsule_GetPointer(capsule, UNVERSIONED_CAPSULE);
     /* The old form cannot say "read-only", so only a framework that we know is trusted. */
     operand->read_only = !operand->framework->empty;
     return from_dltensor(&managed->dl_tensor, operand);
   }
-  const DLManagedTensorVersioned *managed = PyCapsule_GetPointer(capsule, "dltensor_versioned");
+  const DLManagedTensorVersioned *managed = PyCapsule_GetPointer(capsule, VERSIONED_CAPSULE);
   if (!managed) return false;
   if (managed->version.major != DLPACK_MAJOR_VERSION) {
     PyErr_Format(PyExc_TypeError, "DLPack %u is not supported", managed->version.major);

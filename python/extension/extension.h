@@ -16,6 +16,9 @@
 
 enum { MAX_PARAMETERS = 12, MAX_OPERANDS = 8, MAX_RESULTS = 3, MAX_SIGNS = 2 };
 
+#define VERSIONED_CAPSULE "dltensor_versioned"
+#define UNVERSIONED_CAPSULE "dltensor"
+
 /* ---- Frameworks (framework.c, export.c) ------------------------------------------------------ */
 
 /* The fields of a tensieve._frameworks.Framework, which describes them. NULL stands for None. */
@@ -26,6 +29,7 @@ typedef struct py_framework {
     PyObject *owner, *attribute, *usual;
   } signs[MAX_SIGNS];
   int sign_count;
+  int pools_memory;
   PyObject *dtypes; /* caches dtype_name: from the framework's types to tsv_dtype */
 } py_framework;
 
@@ -48,6 +52,8 @@ typedef struct py_operand {
 
 /* Each of these raises where it returns NULL, false or TSV_NO_DTYPE. */
 const py_framework *py_framework_of(PyObject *object);
+const py_framework *py_device_array_framework(void);
+tsv_dtype py_dtype_named(PyObject *name);
 tsv_dtype py_framework_dtype(const py_framework *framework, PyObject *dtype);
 bool py_framework_stream(const py_framework *framework, DLDevice device, void **stream);
 /* Fills `operand` from `object`, without asking whether the framework would approve. */
@@ -170,6 +176,7 @@ int64_t py_integer(py_call *call, int parameter);
 int py_axis(py_call *call, int parameter, int otherwise);
 bool py_flag(py_call *call, int parameter);
 tsv_dtype py_dtype(py_call *call, int parameter, tsv_dtype otherwise);
+DLDevice py_device(py_call *call, int parameter);
 py_shape py_shape_argument(py_call *call, int parameter);
 
 /* ---- Results (results.c) --------------------------------------------------------------------- */
@@ -200,11 +207,13 @@ const DLTensor *py_optional_gradient(py_call *call, int result, int parameter, t
 /* What the function returns. */
 PyObject *py_pack_results(const py_call *call);
 
-/* ---- The module (module.c, devices.c, aligned.c) --------------------------------------------- */
+/* ---- The module (module.c, devices.c, aligned.c, memory.c) ----------------------------------- */
 
 extern PyObject *py_index_plan_type, *py_log_probs_type;
 extern PyMethodDef py_device_methods[];
 PyObject *py_call_aligned(PyObject *module, PyObject *values);
+PyObject *py_allocate_capsule(PyObject *module, PyObject *values);
+PyObject *py_share_capsule(PyObject *module, PyObject *values);
 
 /* Notes that work is queued on `device`, for synchronize(). */
 void py_note_device(DLDevice device);

@@ -8,8 +8,9 @@ static PyObject *none_as_null(PyObject *object) { return object == Py_None ? NUL
 /* Borrows the fields of `source`, a named tuple. */
 static bool unpack(PyObject *source, py_framework *f) {
   PyObject *exchange, *signs;
-  if (!PyArg_ParseTuple(source, "OOOOOOOOOO", &f->export, &exchange, &f->dtype_name, &f->empty,
-                        &f->stream, &signs, &f->is_lazy, &f->vet, &f->mark_written, &f->keep_alive))
+  if (!PyArg_ParseTuple(source, "OOOOOOOOOOp", &f->export, &exchange, &f->dtype_name, &f->empty,
+                        &f->stream, &signs, &f->is_lazy, &f->vet, &f->mark_written, &f->keep_alive,
+                        &f->pools_memory))
     return false;
   PyObject **optional[] = {&f->empty, &f->stream,       &f->is_lazy,
                            &f->vet,   &f->mark_written, &f->keep_alive};
@@ -50,10 +51,9 @@ static const py_framework *learn(PyObject *type) {
   return NULL;
 }
 
-const py_framework *py_framework_of(PyObject *object) {
+static const py_framework *framework_of_type(PyObject *type) {
   static PyObject *latest_type;
   static const py_framework *latest;
-  PyObject *type = (PyObject *)Py_TYPE(object);
   if (type == latest_type) return latest;
 
   if (!frameworks) frameworks = PyDict_New();
@@ -65,7 +65,20 @@ const py_framework *py_framework_of(PyObject *object) {
   return latest;
 }
 
-static tsv_dtype dtype_named(PyObject *name) {
+const py_framework *py_framework_of(PyObject *object) {
+  return framework_of_type((PyObject *)Py_TYPE(object));
+}
+
+const py_framework *py_device_array_framework(void) {
+  PyObject *module = PyImport_ImportModule("tensieve._array");
+  PyObject *type = module ? PyObject_GetAttrString(module, "DeviceArray") : NULL;
+  const py_framework *framework = type ? framework_of_type(type) : NULL;
+  Py_XDECREF(type);
+  Py_XDECREF(module);
+  return framework;
+}
+
+tsv_dtype py_dtype_named(PyObject *name) {
   for (tsv_dtype dtype = TSV_BOOL; tsv_dtype_name(dtype); dtype++)
     if (PyUnicode_CompareWithASCIIString(name, tsv_dtype_name(dtype)) == 0) return dtype;
   PyErr_Format(PyExc_TypeError, "the type %U is not supported", name);
@@ -79,7 +92,7 @@ tsv_dtype py_framework_dtype(const py_framework *framework, PyObject *dtype) {
 
   PyObject *name = PyObject_CallFunctionObjArgs(framework->dtype_name, dtype, NULL);
   if (!name) return TSV_NO_DTYPE;
-  const tsv_dtype found = dtype_named(name);
+  const tsv_dtype found = py_dtype_named(name);
   Py_DECREF(name);
   code = found ? PyLong_FromLong(found) : NULL;
   const bool stored = code && PyDict_SetItem(framework->dtypes, dtype, code) == 0;

@@ -26,10 +26,17 @@ static bool add_operations(PyObject *module, py_operation *const *operations) {
   return added;
 }
 
-static PyMethodDef helpers[] = {{"call_aligned", py_call_aligned, METH_VARARGS,
-                                 "call_aligned(numpy_api, function, arguments, /)\n--\n\n"
-                                 "Call `function` while NumPy's new arrays begin on a cache line."},
-                                {NULL, NULL, 0, NULL}};
+static PyMethodDef helpers[] = {
+    {"call_aligned", py_call_aligned, METH_VARARGS,
+     "call_aligned(numpy_api, function, arguments, /)\n--\n\n"
+     "Call `function` while NumPy's new arrays begin on a cache line."},
+    {"allocate_capsule", py_allocate_capsule, METH_VARARGS,
+     "allocate_capsule(shape, dtype, device_type, device_id, /)\n--\n\n"
+     "A DLPack capsule that owns a new row-major tensor, and the name of its device."},
+    {"share_capsule", py_share_capsule, METH_VARARGS,
+     "share_capsule(capsule, versioned, copied, /)\n--\n\n"
+     "Another capsule of the tensor that `allocate_capsule` made."},
+    {NULL, NULL, 0, NULL}};
 
 PyMODINIT_FUNC PyInit__native(void) {
   static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "tensieve._native",

@@ -9,6 +9,7 @@ a later call. With TENSIEVE_SYNC=1 in the environment, each call waits and fails
 """
 
 from . import _native
+from ._array import DeviceArray
 from ._devices import devices, kernels
 from ._native import (
     contiguous,
@@ -36,12 +37,14 @@ from ._native import (
     synchronize,
     target_log_prob,
     target_log_prob_grad,
+    to_device,
 )
 from ._types import IndexPlan, LogProbs
 
 __version__ = _native.version
 
 __all__ = [
+    "DeviceArray",
     "IndexPlan",
     "LogProbs",
     "contiguous",
@@ -71,4 +74,5 @@ __all__ = [
     "synchronize",
     "target_log_prob",
     "target_log_prob_grad",
+    "to_device",
 ]

@@ -44,6 +44,8 @@ class Framework(NamedTuple):
     mark_written: Callable[[tuple[Any]], None] | None = None
     # (host tensor, device tensor): told of each copy that was queued between the two.
     keep_alive: Callable[[Any, Any], None] | None = None
+    # Whether `empty` draws on a stream-ordered pool, and so should supply scratch too.
+    pools_memory: bool = True
 
 
 _MODULES = {
@@ -51,6 +53,7 @@ _MODULES = {
     ("numpy", "generic"): "numpy",
     ("torch", "Tensor"): "torch",
     ("cupy", "ndarray"): "cupy",
+    ("tensieve._array", "DeviceArray"): "device_array",
 }
 
 
@@ -68,5 +71,5 @@ def framework_of(kind: type) -> Framework:
             framework: Framework = importlib.import_module(f"{__name__}.{name}").describe(kind)
             return framework
     if hasattr(kind, "__dlpack__"):
-        return Framework(export=_export_dlpack)
+        return Framework(export=_export_dlpack, pools_memory=False)
     raise TypeError(f"expected a NumPy, PyTorch, CuPy or DLPack array, but got {kind.__name__}")

@@ -20,7 +20,7 @@ def dtype_name(dtype: Any) -> str:
     return str(dtype.name)
 
 
-def _empty(like: Any, shape: Shape, dtype: str | None, device_type: int, device: int) -> Any:
+def empty(like: Any, shape: Shape, dtype: str | None, device_type: int, device: int) -> Any:
     if prod(shape) < _ALIGNED_FROM:
         return np.empty(shape, dtype or like.dtype)
     return call_aligned(_ARRAY_API, np.empty, (shape, dtype or like.dtype))
@@ -37,4 +37,4 @@ def describe(kind: type) -> Framework:
     if any(base.__name__ == "MaskedArray" for base in kind.__mro__):
         raise TypeError("a MaskedArray would lose its mask; pass its data and mask apart")
     export = _export_scalar if issubclass(kind, np.generic) else attrgetter("__array_struct__")
-    return Framework(export=export, dtype_name=dtype_name, empty=_empty)
+    return Framework(export=export, dtype_name=dtype_name, empty=empty)
