@@ -2,7 +2,13 @@ cmake_minimum_required(VERSION 3.24)
 
 file(STRINGS include/tensieve/tensieve.h version_line REGEX "define TSV_VERSION ")
 string(REGEX MATCH "[0-9]+\\.[0-9]+\\.[0-9]+" version "${version_line}")
-project(tensieve VERSION ${version} LANGUAGES C)
+project(tensieve VERSION ${version} LANGUAGES NONE)
+
+find_program(any_compiler NAMES cc gcc clang NO_CACHE)
+if(NOT any_compiler AND NOT CMAKE_C_COMPILER AND NOT DEFINED ENV{CC})
+  message(FATAL_ERROR "No C compiler was found. Install build-essential (gcc) or clang.")
+endif()
+enable_language(C)
 
 set(TENSIEVE_CUDA AUTO CACHE STRING "Build the CUDA back end: ON, OFF, or AUTO where nvcc is found")
 set(TENSIEVE_CUDA_ARCHITECTURES "80-real;90" CACHE STRING "As in CMAKE_CUDA_ARCHITECTURES")
@@ -30,7 +36,16 @@ set(CMAKE_COMPILE_WARNING_AS_ERROR ${TENSIEVE_WERROR})
 
 include(GNUInstallDirs)
 find_package(Threads REQUIRED)
+if(TENSIEVE_PYTHON)
+  find_package(Python 3.11 COMPONENTS Interpreter Development.Module)
+  if(NOT Python_FOUND)
+    message(FATAL_ERROR "The Python package needs Python 3.11 or newer, with its headers. Install "
+                        "python3-dev, or name an interpreter with -DPython_EXECUTABLE=PATH.")
+  endif()
+endif()
 include(cmake/dlpack.cmake)
+set(TENSIEVE_DLPACK_INCLUDE_DIR ${PROJECT_BINARY_DIR}/include)
+stage_dlpack(${TENSIEVE_DLPACK_INCLUDE_DIR} PATHS)
 
 add_library(tensieve_headers INTERFACE)
 target_include_directories(tensieve_headers INTERFACE

@@ -7,8 +7,8 @@
 #   make bench      the benchmark; pass options as ARGS="--rows 'index_*'"
 #   make lint       formatters, linters and the type checker
 #
-# Each target installs what it needs into .venv. PYTHON=python3 uses that interpreter and its
-# packages as they are instead. CMAKE_ARGS goes to CMake.
+# The targets that need Python packages install them into .venv. PYTHON=python3 uses that
+# interpreter and its packages as they are instead. CMAKE_ARGS goes to CMake.
 
 BUILD ?= build
 JOBS ?= $(shell nproc)
@@ -21,7 +21,9 @@ packages = $(addprefix .venv/has-,$(1))
 endif
 
 with_package = PYTHONPATH=$(abspath $(BUILD))/python $(PYTHON)
-configure = cmake -S . -B $(BUILD) -DPython_EXECUTABLE=$$(command -v $(PYTHON)) $(CMAKE_ARGS)
+need = @command -v $(1) >/dev/null || { echo "$(1) was not found: install $(2)"; exit 1; }
+configure = cmake -S . -B $(BUILD) $(addprefix -DPython_EXECUTABLE=,$(shell command -v $(PYTHON))) \
+  $(CMAKE_ARGS)
 compile = cmake --build $(BUILD) --parallel $(JOBS)
 c_files = $(shell find backends bench examples include python src tests -regex '.*\.\(c\|h\|cu\|cuh\)')
 
@@ -31,11 +33,13 @@ MAKEFLAGS += --no-print-directory
 
 all: library
 
-library: $(call packages,build)
+library:
+	$(call need,cmake,cmake)
 	$(configure)
 	$(compile)
 
 package: $(call packages,build)
+	$(call need,cmake,cmake)
 	$(configure) -DTENSIEVE_PYTHON=ON
 	$(compile)
 
@@ -56,6 +60,8 @@ bench: $(call packages,bench) package
 	$(with_package) -m bench $(ARGS)
 
 lint: $(call packages,build lint)
+	$(call need,clang-format,clang-format)
+	$(call need,clang-tidy,clang-tidy)
 	$(configure) -DTENSIEVE_PYTHON=ON
 	@clang-format --dry-run --Werror $(c_files)
 	@printf '%s\n' $(filter %.c,$(c_files)) | \
@@ -68,10 +74,12 @@ clean:
 	rm -rf $(BUILD)
 
 .venv/has-pip:
+	@python3 -c 'import sys; sys.exit(sys.version_info < (3, 11))' || \
+	  { echo "python3 must be 3.11 or newer: install python3-dev and python3-venv"; exit 1; }
 	python3 -m venv .venv || { echo "Python's venv module is needed: install python3-venv"; exit 1; }
 	$(PYTHON) -m pip install --quiet 'pip>=25.1'
 	touch $@
 
 .venv/has-%: pyproject.toml .venv/has-pip
-	$(PYTHON) -m pip install --quiet --group $*
+	$(PYTHON) -m pip install --quiet --no-compile --group $*
 	touch $@

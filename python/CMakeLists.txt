@@ -1,10 +1,11 @@
 # Leaves an importable package in BUILD/python, and installs the binaries into a wheel.
 
-find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
 set(package ${CMAKE_CURRENT_BINARY_DIR}/tensieve)
 
 file(GLOB sources CONFIGURE_DEPENDS extension/*.c)
 add_library(tensieve_native MODULE ${sources})
+stage_dlpack(${CMAKE_CURRENT_BINARY_DIR}/include HINTS)
+target_include_directories(tensieve_native SYSTEM PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/include)
 target_compile_definitions(tensieve_native PRIVATE Py_LIMITED_API=0x030B0000)
 target_link_libraries(tensieve_native PRIVATE
                       $<LINK_LIBRARY:WHOLE_ARCHIVE,tensieve_static> Python::Module)

@@ -20,6 +20,14 @@ macro(add_isa isa)
   target_compile_options(tensieve_cpu_${isa} PRIVATE ${ARGN})
   target_compile_definitions(tensieve_cpu PRIVATE TSV_HAS_${upper})
   list(APPEND objects $<TARGET_OBJECTS:tensieve_cpu_${isa}>)
+
+  # Tools that read compile_commands.json get the kernels once, and each set's own headers.
+  if(NOT ${isa} STREQUAL portable)
+    set_target_properties(tensieve_cpu_${isa} PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
+  endif()
+  add_cpu_objects(tensieve_vec_${isa} EXCLUDE_FROM_ALL vector_headers.c)
+  target_compile_definitions(tensieve_vec_${isa} PRIVATE TSV_ISA=${isa} TSV_ISA_${upper})
+  target_compile_options(tensieve_vec_${isa} PRIVATE ${ARGN})
 endmacro()
 
 add_isa(portable)
