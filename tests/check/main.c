@@ -100,13 +100,37 @@ static const suite *run_operation(const suite *s, tally *total) {
   return s;
 }
 
+static const char *latest_backend(void) {
+  int backend = 0;
+  while (tsv_backend_name(backend + 1))
+    backend++;
+  return tsv_backend_name(backend);
+}
+
+/* The CPU has every kernel for every type that it can take. */
+static void list_missing_kernels(DLDevice device) {
+  for (int kernel = 0; tsv_kernel_name(kernel); kernel++) {
+    char types[256] = "";
+    bool has_some = false;
+    for (tsv_dtype dtype = TSV_BOOL; tsv_dtype_name(dtype); dtype++) {
+      const size_t used = strlen(types);
+      if (tsv_has_kernel(device, kernel, dtype))
+        has_some = true;
+      else if (tsv_has_kernel((DLDevice){kDLCPU, 0}, kernel, dtype))
+        snprintf(types + used, sizeof types - used, "%s %s", used ? "," : " for",
+                 tsv_dtype_name(dtype));
+    }
+    if (*types) printf("lacks %s%s\n", tsv_kernel_name(kernel), has_some ? types : "");
+  }
+}
+
 static int open_device(void) {
   if (chosen.plugin && tsv_load_plugin(chosen.plugin) != TSV_OK) {
     fprintf(stderr, "tensieve-check: %s\n", tsv_last_error());
     return EXIT_FAILURE;
   }
   DLDevice device;
-  if (tsv_device_from_name(chosen.device, &device) != TSV_OK) {
+  if (tsv_device_from_name(chosen.device ? chosen.device : latest_backend(), &device) != TSV_OK) {
     printf("skipped: %s\n", tsv_last_error());
     return EXIT_SKIPPED;
   }
@@ -119,8 +143,10 @@ static int open_device(void) {
     fprintf(stderr, "tensieve-check: no memory for the arena. %s\n", tsv_last_error());
     return EXIT_FAILURE;
   }
-  if (chosen.shard == 0)
+  if (chosen.shard == 0) {
     printf("%s (%s), seed %" PRIu64 "\n", tsv_device_name(device), model, chosen.seed);
+    list_missing_kernels(device);
+  }
   return EXIT_SUCCESS;
 }
 

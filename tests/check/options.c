@@ -10,9 +10,9 @@ static const char help[] =
     "Usage: tensieve-check [OPTION]...\n"
     "Checks every operation on one device against a plain reference.\n"
     "\n"
-    "  --device NAME   the device, such as cuda or cuda:1 (default: cpu)\n"
+    "  --device NAME   the device, such as cuda or cuda:1 (default: the plug-in's, or cpu)\n"
     "  --model TEXT    run only if that is the device's description, such as avx2\n"
-    "  --plugin PATH   load this back end first\n"
+    "  --plugin PATH   load this back end, check what it has, and list what it lacks\n"
     "  --only TEXT     only the cases whose name contains TEXT; may be repeated\n"
     "  --seed N        draw other shapes, layouts and values (default: 0)\n"
     "  --shard I/N     only every Nth case, from the Ith (0 to N - 1)\n"
@@ -77,15 +77,16 @@ options parse_options(int argc, char **argv) {
       {"quick", no_argument, NULL, 'q'},        {"large", no_argument, NULL, 'L'},
       {"complete", no_argument, NULL, 'c'},     {"list", no_argument, NULL, 'l'},
       {"help", no_argument, NULL, 'h'},         {0}};
-  options o = {.device = "cpu", .shards = 1};
+  options o = {.shards = 1};
   for (int letter; (letter = getopt_long(argc, argv, "", known, NULL)) != -1;)
     apply(&o, letter, optarg);
   if (optind < argc) reject("only options are taken", argv[optind]);
+  if (!o.device && !o.plugin) o.device = "cpu";
 
   const char *isa = getenv("TENSIEVE_ISA");
-  snprintf(o.command, sizeof o.command, "%s%s%s%s%s%s%s --device %s --seed %" PRIu64,
+  snprintf(o.command, sizeof o.command, "%s%s%s%s%s%s%s%s%s --seed %" PRIu64,
            isa ? "TENSIEVE_ISA=" : "", isa ? isa : "", isa ? " " : "", argv[0],
            o.plugin ? " --plugin " : "", o.plugin ? o.plugin : "", o.large ? " --large" : "",
-           o.device, o.seed);
+           o.device ? " --device " : "", o.device ? o.device : "", o.seed);
   return o;
 }

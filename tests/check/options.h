@@ -6,7 +6,8 @@
 #include <stdint.h>
 
 typedef struct options {
-  const char *device, *model, *plugin;
+  const char *device; /* NULL: the plug-in's first */
+  const char *model, *plugin;
   const char *only[64];
   int only_count;
   uint64_t seed;
