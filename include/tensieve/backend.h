@@ -65,7 +65,8 @@ struct tsv_call {
  * - axes are sorted by the output's strides, largest first, and merged where every operand allows;
  * - sorted axes are reversed where needed, so that none of those strides is negative;
  * - an output overlaps nothing, except an input that is the very same view where that is noted;
- * - operands are aligned to their element, but complex ones only to half of it.
+ * - operands are aligned to their element, but complex ones only to half of it;
+ * - an operand that a plan allows to be empty may have a NULL handle.
  * The plan and all it points to on the host are valid only during the call.
  *
  * A synchronous device reports a fault before it writes anything. Any other stays in bounds, skips
@@ -249,7 +250,9 @@ typedef struct tsv_log_prob_plan {
 /* ---- The table ------------------------------------------------------------------------------- */
 
 /* Kernels that add or multiply never see a complex type: its parts arrive as one more axis. Copy,
- * select, compact and spread should take no scratch, as they may follow another kernel's write. */
+ * select, compact and spread should take no scratch, as they may follow another kernel's write.
+ * Copy is the one to write first: the library uses it inside other operations. A kernel may decline
+ * a plan, before it writes, with TSV_ERROR_UNSUPPORTED. */
 typedef enum tsv_kernel {
   TSV_KERNEL_COPY = 0,                 /* tsv_copy_plan */
   TSV_KERNEL_SELECT = 1,               /* tsv_select_plan */
@@ -280,14 +283,15 @@ typedef struct tsv_backend {
   const char *name;    /* as in "name:0" */
   int32_t device_type; /* a DLDeviceType that no other back end has */
 
-  /* Called once, before anything else. */
+  /* Called once, before anything else. Of the call's four functions, only `fail` may be used. */
   tsv_status (*start)(const tsv_call *call, int32_t *device_count);
   /* The device's model, in a string that is never freed. */
   const char *(*describe)(int32_t device);
   /* NULL for a kernel that is missing or unknown. Asked when the back end starts. */
   tsv_kernel_function (*find_kernel)(int32_t device, tsv_kernel kernel, tsv_dtype dtype);
 
-  /* At least one byte, 256-byte aligned. `free` must let queued work finish with the block. */
+  /* At least one byte, 256-byte aligned, under a handle that is not NULL. `free` must let queued
+   * work finish with the block. */
   tsv_status (*alloc)(const tsv_call *call, size_t bytes, void **handle);
   void (*free)(const tsv_call *call, void *handle);
 

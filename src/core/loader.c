@@ -25,6 +25,19 @@ __attribute__((constructor)) static void find_library_folder(void) {
     library_folder[0] = '\0';
 }
 
+static const char *missing_entry(const tsv_backend *table) {
+  if (!table->name) return "name";
+  if (!table->start) return "start";
+  if (!table->describe) return "describe";
+  if (!table->find_kernel) return "find_kernel";
+  if (!table->alloc) return "alloc";
+  if (!table->free) return "free";
+  if (!table->upload) return "upload";
+  if (!table->download) return "download";
+  if (table->scratch_alloc && !table->scratch_free) return "scratch_free";
+  return table->scratch_free && !table->scratch_alloc ? "scratch_alloc" : NULL;
+}
+
 static tsv_status copy_table(const char *operation, const char *path, const tsv_backend *theirs,
                              tsv_backend *table) {
   const size_t least = offsetof(tsv_backend, scan_bytes);
@@ -38,17 +51,19 @@ static tsv_status copy_table(const char *operation, const char *path, const tsv_
     return TSV_FAIL(operation, TSV_ERROR_RUNTIME,
                     "the table of %s has %zu bytes; it needs at least %zu", path,
                     theirs->struct_size, least);
+  if (theirs->struct_size % sizeof(void *))
+    return TSV_FAIL(operation, TSV_ERROR_RUNTIME,
+                    "the table of %s has %zu bytes, and so ends inside an entry", path,
+                    theirs->struct_size);
 
   *table = (tsv_backend){0};
   memcpy(table, theirs, theirs->struct_size < sizeof *table ? theirs->struct_size : sizeof *table);
   if (table->flags & ~TSV_BACKEND_HANDLES_ARE_ADDRESSES)
     return TSV_FAIL(operation, TSV_ERROR_RUNTIME, "the table of %s has unknown flags, %#x", path,
                     table->flags);
-  if (!table->name || !table->start || !table->describe || !table->find_kernel || !table->alloc ||
-      !table->free || !table->upload || !table->download ||
-      !table->scratch_alloc != !table->scratch_free)
-    return TSV_FAIL(operation, TSV_ERROR_RUNTIME, "the table of %s lacks a required entry", path);
-  return TSV_OK;
+  const char *missing = missing_entry(table);
+  return missing ? TSV_FAIL(operation, TSV_ERROR_RUNTIME, "the table of %s lacks %s", path, missing)
+                 : TSV_OK;
 }
 
 tsv_status tsv_load_table(const char *operation, const char *path, tsv_backend *table) {

@@ -95,14 +95,19 @@ static tsv_status check_claim(const char *path, const tsv_backend *table) {
     return TSV_FAIL("load_plugin", TSV_ERROR_RUNTIME,
                     "%s is named \"%s\"; a name has 1 to %d characters and no colon", path,
                     table->name, BACKEND_NAME_BYTES - 1);
+  if (table->device_type <= 0)
+    return TSV_FAIL("load_plugin", TSV_ERROR_RUNTIME,
+                    "%s has the device type %d; it must be a DLDeviceType", path,
+                    table->device_type);
   const DLDevice first = canonical_device((DLDevice){(DLDeviceType)table->device_type, 0});
-  for (int index = 0; index < slot_count; index++) {
-    const slot *other = &slots[index];
-    if (!other->device_type) continue;
-    if (other->device_type == (int32_t)first.device_type || strcmp(other->name, table->name) == 0)
+  for (const slot *other = slots; other < slots + slot_count; other++) {
+    if (other->device_type && strcmp(other->name, table->name) == 0)
       return TSV_FAIL("load_plugin", TSV_ERROR_RUNTIME,
-                      "%s claims \"%s\" and device type %d, but the back end \"%s\" has type %d",
-                      path, table->name, table->device_type, other->name, other->device_type);
+                      "%s claims the name \"%s\", which a back end already has", path, table->name);
+    if (other->device_type == (int32_t)first.device_type)
+      return TSV_FAIL("load_plugin", TSV_ERROR_RUNTIME,
+                      "%s claims DLPack device type %d, which the back end \"%s\" serves", path,
+                      table->device_type, other->name);
   }
   return TSV_OK;
 }

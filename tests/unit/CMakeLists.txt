@@ -6,8 +6,10 @@ if(NOT CMOCKA_INCLUDE_DIR OR NOT CMOCKA_LIBRARY)
   return()
 endif()
 
-add_library(mock_device MODULE mock_device.c)
-target_link_libraries(mock_device PRIVATE tensieve_headers)
+set(example_plugin EXAMPLE_PLUGIN="$<TARGET_FILE:tensieve-example>")
+add_library(altered_plugin MODULE altered_plugin.c)
+target_link_libraries(altered_plugin PRIVATE tensieve_headers ${CMAKE_DL_LIBS})
+target_compile_definitions(altered_plugin PRIVATE ${example_plugin})
 
 foreach(name arguments context plugins scalars threads)
   add_executable(test_${name} test_${name}.c)
@@ -18,6 +20,8 @@ foreach(name arguments context plugins scalars threads)
   set_tests_properties(unit.${name} PROPERTIES TIMEOUT 300)
 endforeach()
 
-add_dependencies(test_plugins mock_device)
-target_compile_definitions(test_plugins PRIVATE MOCK_DEVICE="$<TARGET_FILE:mock_device>"
+add_dependencies(test_plugins altered_plugin tensieve-example)
+target_compile_definitions(test_plugins PRIVATE ${example_plugin}
+                           ALTERED_PLUGIN="$<TARGET_FILE:altered_plugin>"
+                           NOT_A_LIBRARY="${CMAKE_CURRENT_LIST_FILE}"
                            NOT_A_PLUGIN="$<TARGET_FILE:tensieve_shared>")
