@@ -98,6 +98,16 @@ static void *alloc_scratch(void *user, DLDevice Py_UNUSED(device), size_t bytes,
 static void free_scratch(void *Py_UNUSED(user), DLDevice Py_UNUSED(device), void *Py_UNUSED(block),
                          size_t Py_UNUSED(bytes), void *Py_UNUSED(stream)) {}
 
+/* The traceback points at the call that polled, which is not to blame. */
+static void note_found_late(void) {
+  PyObject *type, *error, *traceback;
+  PyErr_Fetch(&type, &error, &traceback);
+  PyErr_NormalizeException(&type, &error, &traceback);
+  Py_XDECREF(PyObject_CallMethod(error, "add_note", "s",
+                                 "An earlier call caused this; TENSIEVE_SYNC=1 shows which."));
+  PyErr_Restore(type, error, traceback);
+}
+
 static void set_anchor(py_call *call, const py_operand *operand, void *stream) {
   call->anchor = operand;
   call->context.stream = stream;
@@ -107,8 +117,10 @@ static void set_anchor(py_call *call, const py_operand *operand, void *stream) {
     call->context.scratch_user = call;
   }
   const DLDevice device = operand->view.device;
-  call->failed = !py_check(tsv_poll(&call->context, device));
-  if (!call->failed) py_note_device(device);
+  const tsv_status status = tsv_poll(&call->context, device);
+  call->failed = !py_check(status);
+  if (status == TSV_OK) py_note_device(device);
+  if (status == TSV_ERROR_INDEX || status == TSV_ERROR_VALUE) note_found_late();
 }
 
 static void count_elements(py_call *call, const DLTensor *view) {
