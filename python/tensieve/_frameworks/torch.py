@@ -13,6 +13,7 @@ from . import Framework, Shape, Sign
 
 _CPU, _CUDA = 1, 2  # DLPack's device types.
 _PLAIN = (torch.Tensor, torch.nn.Parameter)
+_AUTOGRAD = torch.DispatchKey.AutogradFunctionality
 
 # The allocators that compiled graphs call skip the dispatcher, and so halve the cost of a result.
 # They are private, so a version without them must work too.
@@ -56,14 +57,24 @@ def _stream(device: int) -> int:
     return int(torch.cuda.current_stream(device).cuda_stream)
 
 
-def _vet(tensor: torch.Tensor, written: bool) -> torch.Tensor:
-    if tensor.requires_grad and torch.is_grad_enabled():
+def _below_autograd() -> bool:
+    """True in an operator's kernel, whose gradient is the operator's business."""
+    return torch._C._dispatch_tls_is_dispatch_key_excluded(_AUTOGRAD)
+
+
+def _refuse_recording(tensor: torch.Tensor) -> None:
+    if tensor.requires_grad and torch.is_grad_enabled() and not _below_autograd():
         raise RuntimeError(
             "the tensor is recording a gradient, which would be lost; use tensieve.torch, "
             "torch.no_grad() or detach()"
         )
-    if forward_ad._current_level >= 0 and _unpack_dual(tensor).tangent is not None:
+    forward_mode = forward_ad._current_level >= 0 and not _below_autograd()
+    if forward_mode and _unpack_dual(tensor).tangent is not None:
         raise RuntimeError("the tensor is recording a forward gradient, which would be lost")
+
+
+def _vet(tensor: torch.Tensor, written: bool) -> torch.Tensor:
+    _refuse_recording(tensor)
     if tensor.numel() and tensor.data_ptr() == tensor.storage_offset() * tensor.itemsize:
         raise TypeError("the tensor is a view of one that has no memory")
     if not (tensor.is_conj() or tensor.is_neg()):
