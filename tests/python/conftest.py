@@ -29,6 +29,13 @@ def gpu(request):
     return KINDS[request.param]()
 
 
+@pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def device(request):
+    """Each of PyTorch's devices, freshly seeded."""
+    Torch(request.param).torch.manual_seed(0)
+    return request.param
+
+
 @pytest.fixture(autouse=True)
 def no_late_error():
     """Blames an error that is found late on the test that caused it."""

@@ -13,12 +13,6 @@ import tensieve  # noqa: E402
 from tensieve.torch import cross_entropy, target_log_prob  # noqa: E402
 
 
-@pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
-def device(request):
-    torch.manual_seed(0)
-    return request.param
-
-
 def batch(device, shape=(6, 37), dtype=torch.float32):
     logits = (3 * torch.randn(shape, device=device)).to(dtype).requires_grad_()
     return logits, torch.randint(shape[-1], shape[:-1], device=device)
