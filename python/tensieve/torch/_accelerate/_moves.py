@@ -1,0 +1,55 @@
+"""The operators that accumulate nothing, and so are served only where that is faster."""
+
+import torch
+from torch import Tensor
+
+from ... import _native
+from ._rules import at_least_1d, broadcast_index, corner, require
+
+
+def log_softmax(x: Tensor, dim: int, half_to_float: bool, *, out: Tensor | None = None) -> Tensor:
+    if not half_to_float:
+        return _native.log_softmax(x, dim, dtype=x.dtype, out=out)
+    require(x.is_cuda and x.dtype == torch.float16, "ATen widens only float16, on CUDA")
+    return _native.log_softmax(x, dim, dtype=torch.float32, out=out)
+
+
+def log_softmax_backward(
+    y_grad: Tensor, y: Tensor, dim: int, dtype: torch.dtype, *, out: Tensor | None = None
+) -> Tensor:
+    require(dtype == y.dtype or (y.is_cuda and dtype == torch.float16), "the types do not agree")
+    require(y_grad.shape == y.shape, "the shapes do not agree")
+    return _native.log_softmax_grad(y, y_grad, dim, dtype=dtype, out=out)
+
+
+def _require_bool(mask: Tensor) -> None:
+    require(mask.dtype == torch.bool, "the mask is not bool")
+
+
+def masked_fill(
+    x: Tensor, mask: Tensor, value: complex | Tensor, *, out: Tensor | None = None
+) -> Tensor:
+    _require_bool(mask)
+    if isinstance(value, Tensor):
+        require(value.ndim == 0, "the value is not 0-D")
+        value = value.item() if value.is_cpu else value
+    return _native.masked_fill(x, mask, value, out=out)
+
+
+def masked_select(x: Tensor, mask: Tensor) -> Tensor:
+    _require_bool(mask)
+    return _native.masked_select(x, mask)
+
+
+def masked_scatter(x: Tensor, mask: Tensor, source: Tensor, *, out: Tensor | None = None) -> Tensor:
+    _require_bool(mask)
+    return _native.masked_scatter(x, mask, source, out=out)
+
+
+def index_select(x: Tensor, dim: int, index: Tensor, *, out: Tensor | None = None) -> Tensor:
+    return _native.index_select(x, at_least_1d(index), dim, negative="error", out=out)
+
+
+def gather(x: Tensor, dim: int, index: Tensor, *, sparse_grad: bool = False) -> Tensor:
+    axis, vector = broadcast_index(x, dim, index)
+    return index_select(corner(x, index.shape, axis), axis, vector)

@@ -1,0 +1,66 @@
+"""What the operators' kernels share: how one declines a call, and ATen's rules for axes."""
+
+from collections.abc import Iterable
+
+import torch
+from torch import Tensor
+
+# PyTorch has kernels for the other types only here and there, and its errors must stay.
+_DTYPES = frozenset(
+    [
+        *(torch.bool, torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64),
+        *(torch.float16, torch.bfloat16, torch.float32, torch.float64),
+        *(torch.complex64, torch.complex128),
+    ]
+)
+
+
+class Declined(Exception):
+    """The call is for PyTorch's kernel, for the reason given. Nothing was written."""
+
+
+def require(condition: bool, reason: str) -> None:
+    """Declines the call, with `reason`, unless `condition` holds."""
+    if not condition:
+        raise Declined(reason)
+
+
+def require_dtype(x: Tensor) -> None:
+    """Declines a type for which not every operator has a kernel in PyTorch."""
+    if x.dtype not in _DTYPES:
+        raise Declined(f"the type is {x.dtype}")
+
+
+def require_apart(out: Tensor, arguments: Iterable[object]) -> None:
+    """Declines an overlap, which the library would allow and PyTorch refuses."""
+    for other in arguments:
+        if isinstance(other, Tensor) and torch._C._is_alias_of(out, other):
+            start = other.data_ptr() - out.data_ptr()
+            require(start >= out.nbytes or start <= -other.nbytes, "the output overlaps an input")
+
+
+def at_least_1d(x: Tensor) -> Tensor:
+    """ATen indexes a 0-D tensor as one of a single element."""
+    return x if x.ndim else x.unsqueeze(0)
+
+
+def broadcast_index(x: Tensor, dim: int, index: Tensor) -> tuple[int, Tensor]:
+    """The axis and the 1-D index of a gather or scatter whose index varies only along `dim`."""
+    rank = x.ndim
+    require(index.ndim == rank and -rank <= dim < rank, "the ranks or the axis do not agree")
+    require(index.numel() > 0, "the index is empty")
+    axis, shape, strides = dim % rank, index.shape, index.stride()
+    for other in range(rank):
+        if other != axis and shape[other] > 1 and strides[other] != 0:
+            raise Declined("the index is not one vector that was expanded along the other axes")
+    return axis, index.as_strided((shape[axis],), (strides[axis],))
+
+
+def corner(x: Tensor, shape: torch.Size, whole_axis: int | None = None) -> Tensor:
+    """The first `shape` of `x`, which is all that a gather or scatter with such an index uses."""
+    require(x.ndim == len(shape), "the ranks do not agree")
+    for axis, (extent, wanted) in enumerate(zip(x.shape, shape, strict=True)):
+        if axis != whole_axis and extent != wanted:
+            require(extent > wanted, "the index is larger than the tensor")
+            x = x.narrow(axis, 0, wanted)
+    return x
