@@ -1,5 +1,6 @@
 """accelerate() as a switch, and beside the rest of PyTorch."""
 
+import threading
 import warnings
 from concurrent.futures import ThreadPoolExecutor
 
@@ -81,6 +82,22 @@ def test_every_thread_is_served_and_counted():
         results = [pool.submit(add_ones) for _ in range(200)]
     assert all(result.result().tolist() == [0, 2] for result in results)
     assert counts.served == {"index_add": 200}
+
+
+def test_closing_does_not_disturb_a_call_in_another_thread():
+    done = threading.Event()
+
+    def work():
+        while not done.is_set():
+            assert add_ones().tolist() == [0, 2]
+
+    with ThreadPoolExecutor(1) as pool:
+        worker = pool.submit(work)
+        for _ in range(20):
+            with accelerate():
+                done.wait(0.001)
+        done.set()
+    worker.result()
 
 
 def layer(x, index):

@@ -2,6 +2,7 @@
 
 import threading
 import warnings
+from collections import deque
 from collections.abc import Callable
 from typing import Any, Protocol
 
@@ -13,6 +14,9 @@ from ._rules import Declined, require, require_apart, require_dtype
 
 # How the library refuses a call, having written nothing.
 _REFUSALS = (TypeError, ValueError, IndexError, OverflowError, NotImplementedError)
+
+# PyTorch frees a kernel on removal, although another thread may be waiting for the GIL inside it.
+_recent_handles: deque[list[object]] = deque(maxlen=32)
 
 
 class Policy(Protocol):
@@ -102,16 +106,27 @@ class _Kernel:
         self.pass_on(keys, arguments, options)
 
 
+def _override(
+    library: torch.library.Library, operator: Operator, overload: str, key: str, policy: Policy
+) -> object:
+    """Returns a handle that keeps the dispatcher's side of the new kernel alive."""
+    # Dynamo would trace a kernel that is called after a graph break.
+    run = torch.compiler.disable(_Kernel(operator, overload, key, policy).run)
+    library.impl(overload, run, key, with_keyset=True, allow_override=True)
+    return torch.library.get_kernel(f"aten::{overload}", key)
+
+
 def install(policy: Policy) -> Callable[[], None]:
     """Overrides every operator, and returns the function that undoes it."""
     keys = ("CPU", "CUDA") if torch.backends.cuda.is_built() else ("CPU",)
     library = torch.library.Library("aten", "IMPL")
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "(?s).*Overriding a previously registered kernel")
-        for operator in OPERATORS:
-            for overload in operator.overloads:
-                for key in keys:
-                    # Dynamo would trace a kernel that is called after a graph break.
-                    run = torch.compiler.disable(_Kernel(operator, overload, key, policy).run)
-                    library.impl(overload, run, key, with_keyset=True, allow_override=True)
+        handles = [
+            _override(library, operator, overload, key, policy)
+            for operator in OPERATORS
+            for overload in operator.overloads
+            for key in keys
+        ]
+    _recent_handles.append(handles)
     return library._destroy
