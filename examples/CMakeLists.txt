@@ -5,6 +5,15 @@ add_test(NAME example.quickstart COMMAND quickstart)
 set_tests_properties(example.quickstart PROPERTIES
   PASS_REGULAR_EXPRESSION "^-0.6931 -0.6931 -inf\n-2.1269 -0.1269 -inf\n$")
 
+add_executable(train train.c)
+target_link_libraries(train PRIVATE tensieve::tensieve)
+
+foreach(device cpu cuda)
+  add_test(NAME example.train-${device} COMMAND sh ${PROJECT_SOURCE_DIR}/tests/examples/train.sh
+           $<TARGET_FILE:train> ${PROJECT_SOURCE_DIR}/LICENSE ${device})
+endforeach()
+set_tests_properties(example.train-cuda PROPERTIES LABELS gpu SKIP_RETURN_CODE 77)
+
 # The tests load this build of the example plug-in.
 file(GLOB sources CONFIGURE_DEPENDS plugin/*.c)
 add_library(tensieve-example MODULE ${sources})
