@@ -30,12 +30,15 @@ FEATURES, CLASSES, LAYERS = 128, 16, 3
 
 
 def skewed_graph(nodes: int, edges: int, device: str) -> Data:
-    """Degrees follow a power law, so that a few nodes have a large share of the edges."""
+    """Degrees follow a power law. Edges join nodes of one class, which the features hint at."""
     torch.manual_seed(0)
-    ranks = (torch.rand(2, edges, device=device) ** 3 * nodes).long().clamp(max=nodes - 1)
-    x = torch.randn(nodes, FEATURES, device=device)
-    edge_index = torch.randperm(nodes, device=device)[ranks]
-    return Data(x=x, edge_index=edge_index, y=x[:, :CLASSES].argmax(1))
+    source, target = (torch.rand(2, edges, device=device) ** 3 * nodes).long()
+    source += target % CLASSES - source % CLASSES
+    node_at = torch.randperm(nodes, device=device)  # scatters the busy nodes over memory
+    edge_index = node_at[torch.stack([source, target]).clamp(max=nodes - 1)]
+    y = node_at.argsort() % CLASSES
+    x = torch.randn(nodes, FEATURES, device=device) + torch.eye(FEATURES, device=device)[y]
+    return Data(x=x, edge_index=edge_index, y=y)
 
 
 def train(model_name: str, graph: Data, steps: int) -> tuple[Tensor, float, list[float]]:

@@ -122,8 +122,7 @@ def test_the_backward_pass_is_served(graph):
     expected = value_and_grad(layer, *graph)
     with accelerate(strict=True) as counts:
         assert_close(value_and_grad(layer, *graph), expected)
-    assert counts.served.keys() >= {"log_softmax_backward", "gather", "index_add", "index_put"}
-    assert not counts.passed_on
+    assert counts.served.keys() >= {"log_softmax_backward", "index_add", "index_put"}
 
 
 def forward_mode(x, index):
@@ -229,12 +228,11 @@ def test_inductor_leaves_accumulation_to_us_in_deterministic_mode():
     expected = value_and_grad(layer, x, index)
     torch.use_deterministic_algorithms(True)
     try:
-        with accelerate() as counts:
+        with accelerate(strict=True) as counts:
             found = value_and_grad(torch.compile(layer, fullgraph=True), x, index)
     finally:
         torch.use_deterministic_algorithms(False)
     assert_close(found, expected)
-    print("INDUCTOR", counts)
     assert counts.served["index_put"]
 
 
@@ -248,4 +246,4 @@ def test_a_cuda_graph_replays_our_kernels_after_closing():
     index.random_(7)
     captured.replay()
     assert_close(found, value_and_grad(layer, x, index))
-    assert not counts.passed_on
+    assert counts.served.keys() >= {"scatter_add", "log_softmax_backward", "index_put"}

@@ -24,6 +24,7 @@ class Inputs:
         self.mask = self.new(5, 4, dtype=torch.bool)
         self.index = self.ints([3, 0, 3, 1, 3, 0])
         self.wide = self.index[:, None].expand(6, 4)
+        self.long = self.index.repeat(1000)[:, None].expand(-1, 4)
 
     def new(self, *shape, dtype=None):
         options = {"dtype": dtype or self.dtype, "device": self.device}
@@ -88,8 +89,8 @@ SERVED = {
         "embedding": lambda t: functional.embedding(t.index.view(2, 3), t.x),
     },
     "gather": {
-        "rows": lambda t: t.x.gather(0, t.wide),
-        "fewer columns": lambda t: t.x.gather(0, t.wide[:, :3]),
+        "rows": lambda t: t.x.gather(0, t.long),
+        "fewer columns": lambda t: t.x.gather(0, t.long[:, :3]),
     },
     "index_add": {
         "rows": lambda t: t.x.index_add(0, t.index, t.source),
@@ -144,9 +145,13 @@ PASSED_ON = {
     "index_select": {
         "0-D": lambda t: t.x[0, 0].index_select(0, t.index[1]),
         "float8": lambda t: t.x.to(torch.float8_e5m2).index_select(0, t.index).float(),
+        "wide rows": lambda t: t.new(5, 1 << 14).cpu().index_select(0, t.index.cpu()),
         "out is resized": lambda t: torch.index_select(t.x, 0, t.index, out=t.new(0)),
     },
-    "gather": {"any index": lambda t: t.x.gather(0, t.wide.contiguous())},
+    "gather": {
+        "any index": lambda t: t.x.gather(0, t.long.contiguous()),
+        "small": lambda t: t.x.gather(0, t.wide),
+    },
     "scatter_add": {"empty": lambda t: t.x.scatter_add(0, t.wide[:0], t.source)},
     "scatter_reduce": {"maximum": lambda t: reduce(t, "amax", False)},
     "index_put": {"assignment": lambda t: t.x.index_put_((t.index[:2],), t.source[:2])},

@@ -84,7 +84,8 @@ def samples_of(op, device, contiguous):
 
 @pytest.mark.parametrize("contiguous", [True, False], ids=["contiguous", "strided"])
 @pytest.mark.parametrize("name", REACHED)
-def test_samples(op_infos, device, name, contiguous):
+def test_samples(op_infos, device, name, contiguous, monkeypatch):
+    monkeypatch.setattr("tensieve.torch._accelerate._moves.SMALLEST_GATHER", 0)
     op = op_infos[name]
     samples = list(samples_of(op, device, contiguous))
     expected = [run(op, sample) for sample in samples]

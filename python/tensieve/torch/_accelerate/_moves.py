@@ -6,6 +6,13 @@ from torch import Tensor
 from ... import _native
 from ._rules import at_least_1d, broadcast_index, corner, require
 
+# Passing a call on costs about as much Python as serving it, so being small is seldom a reason.
+# These are the cases in which passing it on was measured to be faster.
+# Elements, below which examining a gather's index costs more than is saved.
+SMALLEST_GATHER = 1 << 14
+# Bytes. PyTorch's CPU kernel is a memcpy for each wide row, which wins while the result is cached.
+WIDE_ROW, CACHED_RESULT = 1 << 10, range(1 << 18, 1 << 24)
+
 
 def log_softmax(x: Tensor, dim: int, half_to_float: bool, *, out: Tensor | None = None) -> Tensor:
     if not half_to_float:
@@ -47,9 +54,14 @@ def masked_scatter(x: Tensor, mask: Tensor, source: Tensor, *, out: Tensor | Non
 
 
 def index_select(x: Tensor, dim: int, index: Tensor, *, out: Tensor | None = None) -> Tensor:
+    if x.is_cpu and dim == 0 and x.ndim > 1:
+        row = x.nbytes // x.shape[0]
+        copies_rows = row >= WIDE_ROW and x.is_contiguous()
+        require(not (copies_rows and row * index.numel() in CACHED_RESULT), "PyTorch is faster")
     return _native.index_select(x, at_least_1d(index), dim, negative="error", out=out)
 
 
 def gather(x: Tensor, dim: int, index: Tensor, *, sparse_grad: bool = False) -> Tensor:
+    require(index.numel() >= SMALLEST_GATHER, "PyTorch is faster")
     axis, vector = broadcast_index(x, dim, index)
     return index_select(corner(x, index.shape, axis), axis, vector)
