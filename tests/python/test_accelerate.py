@@ -67,7 +67,7 @@ def test_it_nests_and_closes_in_any_order():
     assert dispatch_table() == before
 
 
-def test_pytorch_does_not_warn_of_the_overrides():
+def test_pytorch_does_not_warn_of_the_overrides(capfd):
     torch.set_warn_always(True)
     try:
         with warnings.catch_warnings(action="error"), accelerate() as counts:
@@ -75,6 +75,7 @@ def test_pytorch_does_not_warn_of_the_overrides():
     finally:
         torch.set_warn_always(False)
     assert counts.served
+    assert not capfd.readouterr().err
 
 
 def test_every_thread_is_served_and_counted():
@@ -82,6 +83,17 @@ def test_every_thread_is_served_and_counted():
         results = [pool.submit(add_ones) for _ in range(200)]
     assert all(result.result().tolist() == [0, 2] for result in results)
     assert counts.served == {"index_add": 200}
+
+
+def test_a_forked_worker_is_served():
+    with accelerate(strict=True) as counts:
+        loader = torch.utils.data.DataLoader(
+            [0],
+            num_workers=1,
+            collate_fn=lambda _: (add_ones().tolist(), dict(counts.served)),
+            multiprocessing_context="fork",
+        )
+        assert list(loader) == [([0, 2], {"index_add": 1})]
 
 
 def test_closing_does_not_disturb_a_call_in_another_thread():

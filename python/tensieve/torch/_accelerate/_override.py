@@ -106,20 +106,19 @@ class _Kernel:
         self.pass_on(keys, arguments, options)
 
 
-def _override(
-    library: torch.library.Library, operator: Operator, overload: str, key: str, policy: Policy
-) -> object:
+def _override(library: Any, operator: Operator, overload: str, key: str, policy: Policy) -> object:
     """Returns a handle that keeps the dispatcher's side of the new kernel alive."""
+    kernel = _Kernel(operator, overload, key, policy)
     # Dynamo would trace a kernel that is called after a graph break.
-    run = torch.compiler.disable(_Kernel(operator, overload, key, policy).run)
+    run = torch.compiler.disable(kernel.run)  # type: ignore[no-untyped-call]
     library.impl(overload, run, key, with_keyset=True, allow_override=True)
     return torch.library.get_kernel(f"aten::{overload}", key)
 
 
 def install(policy: Policy) -> Callable[[], None]:
     """Overrides every operator, and returns the function that undoes it."""
-    keys = ("CPU", "CUDA") if torch.backends.cuda.is_built() else ("CPU",)
-    library = torch.library.Library("aten", "IMPL")
+    keys = ("CPU", "CUDA") if torch.version.cuda else ("CPU",)
+    library = torch.library.Library("aten", "IMPL")  # type: ignore[no-untyped-call]
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "(?s).*Overriding a previously registered kernel")
         handles = [

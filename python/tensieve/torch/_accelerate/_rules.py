@@ -1,6 +1,6 @@
 """What the operators' kernels share: how one declines a call, and ATen's rules for axes."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 import torch
 from torch import Tensor
@@ -13,6 +13,8 @@ _DTYPES = frozenset(
         *(torch.complex64, torch.complex128),
     ]
 )
+
+share_storage: Callable[[Tensor, Tensor], bool] = torch._C._is_alias_of  # type: ignore[attr-defined]
 
 
 class Declined(Exception):
@@ -34,7 +36,7 @@ def require_dtype(x: Tensor) -> None:
 def require_apart(out: Tensor, arguments: Iterable[object]) -> None:
     """Declines an overlap, which the library would allow and PyTorch refuses."""
     for other in arguments:
-        if isinstance(other, Tensor) and torch._C._is_alias_of(out, other):
+        if isinstance(other, Tensor) and share_storage(out, other):
             start = other.data_ptr() - out.data_ptr()
             require(start >= out.nbytes or start <= -other.nbytes, "the output overlaps an input")
 

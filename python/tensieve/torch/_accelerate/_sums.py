@@ -6,7 +6,15 @@ import torch
 from torch import Tensor
 
 from ... import _native
-from ._rules import Declined, at_least_1d, broadcast_index, corner, require, require_apart
+from ._rules import (
+    Declined,
+    at_least_1d,
+    broadcast_index,
+    corner,
+    require,
+    require_apart,
+    share_storage,
+)
 
 
 def index_add(
@@ -126,7 +134,7 @@ def _merge_masked_axes(x: Tensor, axis: int, mask: Tensor) -> Tensor:
     last = axis + mask.ndim - 1
     require(mask.ndim > 0 and mask.shape == x.shape[axis : last + 1], "the mask has another shape")
     merged = x.flatten(axis, last)
-    require(torch._C._is_alias_of(merged, x), "the masked axes do not merge into one")
+    require(share_storage(merged, x), "the masked axes do not merge into one")
     return merged
 
 
