@@ -29,6 +29,18 @@ static bool is_number(PyObject *object) {
          PyComplex_Check(object);
 }
 
+/* Rounds to the neighbour whose last bit is set, so that a second, coarser rounding gives what one
+ * alone would. */
+static void round_to_odd(PyObject *object, py_operand *operand) {
+  PyObject *nearest = PyLong_FromDouble(operand->number.parts[0]);
+  if (nearest && operand->number.natural % 2 == 0) {
+    const int above = PyObject_RichCompareBool(object, nearest, Py_GT);
+    const int below = above ? 0 : PyObject_RichCompareBool(object, nearest, Py_LT);
+    operand->number.integer += operand->number.parts[0] > 0 ? above - below : below - above;
+  }
+  Py_XDECREF(nearest);
+}
+
 /* Stores an int exactly if 64 bits can, and returns the type that it took. */
 static tsv_dtype store_int(PyObject *object, tsv_dtype bound_for, py_operand *operand) {
   int overflow;
@@ -44,6 +56,8 @@ static tsv_dtype store_int(PyObject *object, tsv_dtype bound_for, py_operand *op
     return TSV_NO_DTYPE;
   }
   operand->number.parts[0] = PyLong_AsDouble(object);
+  if (!PyErr_Occurred() && bound_for != TSV_FLOAT64 && bound_for != TSV_COMPLEX128)
+    round_to_odd(object, operand);
   return PyErr_Occurred() ? TSV_NO_DTYPE : TSV_FLOAT64;
 }
 
@@ -131,11 +145,13 @@ DLDevice py_device(py_call *call, int parameter) {
   PyObject *name = call->arguments[parameter];
   DLDevice device = py_placeholder.device;
   if (call->failed) return device;
-  const char *text = PyUnicode_Check(name) ? PyUnicode_AsUTF8AndSize(name, NULL) : NULL;
-  if (text)
+  const char *text;
+  if (!PyUnicode_Check(name))
+    py_fail(call, PyExc_TypeError, "device is %R, but must be a name such as 'cuda:0'", name);
+  else if (PyArg_Parse(name, "s", &text))
     py_check_step(call, tsv_device_from_name(text, &device));
   else
-    py_fail(call, PyExc_TypeError, "device is %R, but must be a name such as 'cuda:0'", name);
+    py_blame(call, parameter);
   return device;
 }
 

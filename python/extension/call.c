@@ -138,6 +138,7 @@ void py_admit(py_call *call, const py_operand *operand) {
   const DLDevice device = operand->view.device;
   const py_operand *anchor = call->anchor;
   if (device.device_type == kDLCPU) return;
+  if (!operand->framework->empty) call->has_stranger = true;
   if (anchor &&
       (anchor->framework == operand->framework || !py_same_device(anchor->view.device, device)))
     return;
@@ -172,6 +173,9 @@ static void mark_written(py_call *call) {
 }
 
 void py_end(py_call *call, tsv_status status) {
+  /* DLPack has no way to make a producer wait for us before it reads or reuses its memory. */
+  if (call->has_stranger && status == TSV_OK)
+    status = tsv_synchronize(&call->context, call->anchor->view.device);
   if (call->thread) PyEval_RestoreThread(call->thread);
   call->thread = NULL;
   /* An accelerator finds a bad index only after it has written. */

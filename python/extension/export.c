@@ -14,7 +14,7 @@ enum { ARRAY_WRITEABLE = 0x400 };
 enum { LOWEST_USUAL_ADDRESS = 0x400000 };
 
 static bool set_rank(py_operand *operand, Py_ssize_t rank) {
-  if (rank > TSV_MAX_RANK) {
+  if (rank < 0 || rank > TSV_MAX_RANK) {
     PyErr_Format(PyExc_ValueError, "the rank is %zd, but at most %d is allowed", rank,
                  TSV_MAX_RANK);
     return false;
@@ -31,6 +31,13 @@ static bool is_empty(const DLTensor *view) {
   return false;
 }
 
+/* Pinned memory is the CPU's, and managed memory is CUDA's. */
+static DLDevice canonical_device(DLDevice device) {
+  const DLDeviceType type = device.device_type;
+  if (type == kDLCPU || type == kDLCUDAHost || type == kDLROCMHost) return (DLDevice){kDLCPU, 0};
+  return (DLDevice){type == kDLCUDAManaged ? kDLCUDA : type, device.device_id};
+}
+
 static bool from_dltensor(const DLTensor *source, py_operand *operand) {
   DLTensor *view = &operand->view;
   *view = *source;
@@ -40,8 +47,7 @@ static bool from_dltensor(const DLTensor *source, py_operand *operand) {
     operand->shape[axis] = source->shape[axis];
     if (source->strides) operand->strides[axis] = source->strides[axis];
   }
-  if (view->device.device_type == kDLCPU || view->device.device_type == kDLCUDAHost)
-    view->device = (DLDevice){kDLCPU, 0};
+  view->device = canonical_device(view->device);
 
   if (py_dtype_of(view) == TSV_NO_DTYPE) {
     PyErr_Format(PyExc_TypeError, "the type with DLPack code %d and %d bits is not supported",
@@ -130,8 +136,10 @@ static bool from_capsule(PyObject *object, PyObject *capsule, py_operand *operan
   return from_dltensor(&managed->dl_tensor, operand);
 }
 
-/* A framework explains a refusal in terms of its own internals. */
-static bool explain_refusal(void) {
+/* A framework explains a refusal in terms of its own internals. A stranger's reason is left alone.
+ */
+static bool explain_refusal(const py_framework *framework) {
+  if (!framework->empty) return false;
   if (PyErr_ExceptionMatches(PyExc_RuntimeError) || PyErr_ExceptionMatches(PyExc_BufferError))
     PyErr_SetString(PyExc_TypeError,
                     "only a strided tensor in memory can be read, not one that is sparse, nested, "
@@ -149,11 +157,11 @@ bool py_export(PyObject *object, py_operand *operand) {
   if (framework->exchange) {
     DLTensor source;
     if (framework->exchange->dltensor_from_py_object_no_sync(object, &source) != 0)
-      return explain_refusal();
+      return explain_refusal(framework);
     return from_dltensor(&source, operand);
   }
   operand->owner = PyObject_CallFunctionObjArgs(framework->export, object, NULL);
-  if (!operand->owner) return explain_refusal();
+  if (!operand->owner) return explain_refusal(framework);
   return PyTuple_CheckExact(operand->owner) ? from_cuda_layout(object, operand->owner, operand)
                                             : from_capsule(object, operand->owner, operand);
 }

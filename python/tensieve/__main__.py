@@ -1,5 +1,6 @@
 """`python -m tensieve`: the devices, their kernels, and why a back end is absent."""
 
+import signal
 import textwrap
 
 from . import __version__, _native, get_num_threads, kernels
@@ -15,6 +16,7 @@ def print_kernels(device: str) -> None:
 
 
 def main() -> None:
+    signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # End quietly if the reader stops, as head does.
     print(f"tensieve {__version__}")
     for device, description in _native.device_descriptions():
         threads = f", {get_num_threads()} threads" if device == "cpu" else ""

@@ -59,7 +59,8 @@ _MODULES = {
 
 def _export_dlpack(tensor: Any) -> object:
     try:
-        return tensor.__dlpack__(max_version=(1, 0))
+        # None is the default stream, which the call will run on; PyTorch's own default differs.
+        return tensor.__dlpack__(stream=None, max_version=(1, 3))
     except TypeError:  # A producer from before DLPack 1.0.
         return tensor.__dlpack__()
 
