@@ -1,6 +1,7 @@
 import pytest
 
 import tensieve
+from device_arrays import DeviceArrays
 from kinds import CuPy, NumPy, Torch
 
 KINDS = {
@@ -8,9 +9,17 @@ KINDS = {
     "torch": lambda: Torch("cpu"),
     "torch-cuda": lambda: Torch("cuda:0"),
     "cupy": CuPy,
+    "own-cuda": lambda: DeviceArrays("cuda:0"),
+    "own-opencl": lambda: DeviceArrays("opencl:0"),
+    "own-example": lambda: DeviceArrays("example:0"),
 }
 HOST = ["numpy", "torch"]
 GPU = [pytest.param(name, marks=pytest.mark.gpu) for name in ("torch-cuda", "cupy")]
+OWN_CUDA = pytest.param("own-cuda", marks=pytest.mark.gpu)
+
+
+def pytest_addoption(parser):
+    parser.addoption("--rounds", type=int, default=160, help="random problems for each operation")
 
 
 def pytest_runtest_setup(item):
@@ -18,7 +27,7 @@ def pytest_runtest_setup(item):
         pytest.skip("Tensieve finds no CUDA device; python -m tensieve says why")
 
 
-@pytest.fixture(params=HOST + GPU, scope="session")
+@pytest.fixture(params=[*HOST, *GPU, OWN_CUDA], scope="session")
 def kind(request):
     """Each framework on each device."""
     return KINDS[request.param]()
@@ -34,6 +43,18 @@ def device(request):
     """Each of PyTorch's devices, freshly seeded."""
     Torch(request.param).torch.manual_seed(0)
     return request.param
+
+
+@pytest.fixture(params=["own-example", "own-opencl", OWN_CUDA], scope="session")
+def own(request):
+    """The package's own arrays, on each accelerator."""
+    return KINDS[request.param]()
+
+
+@pytest.fixture(params=[*HOST, "own-example", "own-opencl", *GPU, OWN_CUDA], scope="session")
+def any_kind(request):
+    """`kind`, and the plug-ins too, which may lack a kernel or be slow to compile one."""
+    return KINDS[request.param]()
 
 
 @pytest.fixture(autouse=True)

@@ -33,6 +33,8 @@ def span_of(array):
 
 class Kind:
     device = "cpu"
+    reverses = True  # Whether a stride may be negative.
+    types = MOVED
 
     def put(self, values, dtype=None):
         """A new tensor with the values and, where the framework allows, the strides of an array."""
@@ -65,6 +67,11 @@ class Kind:
 
 
 class NumPy(Kind):
+    def view(self, flat, shape, strides, offset):
+        """Any view of a dense 1-D tensor; `strides` and `offset` count elements."""
+        offset, *strides = (n * flat.itemsize for n in (offset, *strides))
+        return np.ndarray(shape, flat.dtype, flat, offset, strides)
+
     def from_numpy(self, array):
         return np.ndarray(array.shape, array.dtype, *span_of(array), array.strides)
 
@@ -79,6 +86,8 @@ class NumPy(Kind):
 
 
 class Torch(Kind):
+    reverses = False
+
     def __init__(self, device):
         self.torch = pytest.importorskip("torch")
         self.device = device
@@ -91,6 +100,9 @@ class Torch(Kind):
         flat = self.torch.from_numpy(span_of(array)[0]).to(self.device)
         strides = [stride // array.itemsize for stride in array.strides]
         return flat.view(self.dtype(array.dtype.name)).as_strided(array.shape, strides)
+
+    def view(self, flat, shape, strides, offset):
+        return flat.as_strided(shape, strides, offset)
 
     def get(self, tensor):
         dtype = np.dtype(str(tensor.dtype).removeprefix("torch."))
@@ -112,6 +124,7 @@ class CuPy(Kind):
 
     device = "cuda:0"
     dtype = NumPy.dtype
+    types = ADDED
 
     def __init__(self):
         self.cupy = pytest.importorskip("cupy")
@@ -120,9 +133,16 @@ class CuPy(Kind):
         if array.dtype.name.startswith("float8"):
             pytest.skip("CuPy has no float8")
         flat = self.cupy.asarray(span_of(array)[0])
-        strides = [abs(stride) for stride in array.strides]
-        tensor = self.cupy.ndarray(array.shape, array.dtype, flat.data, strides)
-        return tensor[(*(slice(None, None, -1 if s < 0 else 1) for s in array.strides), ...)]
+        return self.from_lowest(flat.data, array.shape, array.dtype, array.strides)
+
+    def view(self, flat, shape, strides, offset):
+        lowest = offset + sum(min(0, s * (n - 1)) for n, s in zip(shape, strides, strict=True) if n)
+        strides = [stride * flat.itemsize for stride in strides]
+        return self.from_lowest(flat.data + lowest * flat.itemsize, shape, flat.dtype, strides)
+
+    def from_lowest(self, address, shape, dtype, strides):
+        tensor = self.cupy.ndarray(shape, dtype, address, [abs(stride) for stride in strides])
+        return tensor[(*(slice(None, None, -1 if s < 0 else 1) for s in strides), ...)]
 
     def get(self, tensor):
         if tensor.size == 0:

@@ -38,10 +38,12 @@ def masked_select_grad(out_grad, mask, x_shape):
 
 
 def index_select(x, index, axis, skip=False):
-    out = np.take(x, index, axis)
     if skip:
-        np.moveaxis(out, axis, 0)[index < 0] = 0
-    return out
+        zeros = np.zeros_like(
+            x, shape=[1 if a == axis % x.ndim else n for a, n in enumerate(x.shape)]
+        )
+        x, index = np.concatenate([x, zeros], axis), np.maximum(index, -1)
+    return np.take(x, index, axis)
 
 
 def sum_in_runs(terms):
@@ -51,32 +53,38 @@ def sum_in_runs(terms):
     return terms[0]
 
 
+def scaled(array, alpha):
+    """`alpha * array` in the adding type, complex parts apart."""
+    wide = array.astype(np.float32 if array.dtype.name in ("float16", "bfloat16") else array.dtype)
+    for part in (wide.real, wide.imag) if wide.dtype.kind == "c" else (wide,):
+        part *= part.dtype.type(alpha)
+    return wide
+
+
 def index_add(x, index, source, axis, alpha=1, skip=False):
     """In the order of additions that the library promises."""
-    wide = np.dtype(np.float32) if x.dtype.name in ("float16", "bfloat16") else x.dtype
     out = x.copy()
     slices = np.moveaxis(out, axis, 0)
-    terms = np.moveaxis(source, axis, 0).astype(wide)
-    terms = terms if alpha == 1 else terms * wide.type(alpha)
+    terms = scaled(np.moveaxis(source, axis, 0), alpha)
     places = index if skip else np.where(index < 0, index + len(slices), index)
     for place in np.unique(places[places >= 0]):
         own = terms[places == place]
-        own[:1] += slices[place : place + 1].astype(wide)
+        own[:1] += slices[place : place + 1].astype(terms.dtype)
         slices[place] = sum_in_runs(own)
     return out
 
 
-def log_softmax(x, axis=-1, mask=False):
-    x = np.where(mask, -np.inf, x.astype(np.float64))
+def log_softmax(x, axis=-1, mask=False, precision=np.float64):
+    x = np.where(mask, -np.inf, x.astype(precision))
     with np.errstate(invalid="ignore"):
         shifted = x - x.max(axis, keepdims=True, initial=-np.inf)
         y = shifted - np.log(np.exp(shifted).sum(axis, keepdims=True).clip(min=1))
     return np.where(mask, -np.inf, y)
 
 
-def log_softmax_grad(y, y_grad, axis=-1, mask=False):
-    y_grad = np.where(mask, 0, y_grad.astype(np.float64))
-    x_grad = y_grad - np.exp(y.astype(np.float64)) * y_grad.sum(axis, keepdims=True)
+def log_softmax_grad(y, y_grad, axis=-1, mask=False, precision=np.float64):
+    y_grad = np.where(mask, 0, y_grad.astype(precision))
+    x_grad = y_grad - np.exp(y.astype(precision)) * y_grad.sum(axis, keepdims=True)
     return np.where(mask, 0, x_grad)
 
 

@@ -197,6 +197,24 @@ def test_numbers_that_do_not_fit(kind, dtype, value):
         tensieve.fill(kind.full(2, 0, dtype), value)
 
 
+@pytest.mark.parametrize("sign", [1, -1])
+@pytest.mark.parametrize(
+    ("dtype", "digits"), [("bfloat16", 8), ("float32", 24), ("complex64", 24), ("float64", 53)]
+)
+def test_a_long_int_rounds_once(dtype, digits, sign):
+    low, step = 2**100, 2 ** (101 - digits)
+    half = step // 2
+    for excess, steps in [
+        (half - 1, 0),
+        (half, 0),
+        (half + 1, 1),
+        (3 * half - 1, 1),
+        (3 * half, 2),
+    ]:
+        found = tensieve.fill(np.zeros((), dtype), sign * (low + excess))
+        assert found.item() == sign * (low + steps * step)
+
+
 def test_an_overflow_suggests_what_fits(kind):
     with pytest.raises(OverflowError, match=r"-inf.*-65504|-65504.*-inf"):
         tensieve.masked_fill(kind.full(1, 0, "float16"), kind.put([True]), -1e9)

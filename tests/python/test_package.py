@@ -3,8 +3,10 @@
 import ast
 import importlib.resources
 import inspect
+import os
 import pickle
 import re
+import subprocess
 import sys
 import threading
 import time
@@ -52,7 +54,7 @@ def test_the_typed_signatures_are_the_real_ones():
 
 def test_devices_and_kernels():
     assert tensieve.devices()[0] == "cpu"
-    for device in tensieve.devices():
+    for device in {"cpu", "cuda:0"} & set(tensieve.devices()):
         kernels = tensieve.kernels(device)
         assert set(kernels["copy"]) == set(MOVED)
         assert kernels["log_softmax"] == ["float16", "bfloat16", "float32", "float64"]
@@ -76,6 +78,14 @@ def test_the_report():
     assert re.search(r"cpu: .*portable.*3 threads", report)
     assert re.search(r"log_softmax.*\n +float16 bfloat16 float32 float64\n", report)
     assert re.search(r"cuda is absent: \w+", report)
+
+
+def test_the_report_ends_quietly_when_its_reader_does():
+    reader, writer = os.pipe()
+    os.close(reader)
+    with os.fdopen(writer, "w") as pipe:
+        command = [sys.executable, "-m", "tensieve"]
+        assert not subprocess.run(command, stdout=pipe, stderr=subprocess.PIPE).stderr
 
 
 def test_the_number_of_threads(set_threads):
