@@ -133,12 +133,12 @@ static void count_elements(py_call *call, const DLTensor *view) {
 
 void py_admit(py_call *call, const py_operand *operand) {
   if (!call->first) call->first = operand;
+  if (!operand->framework->empty) call->has_stranger = true;
   count_elements(call, &operand->view);
 
   const DLDevice device = operand->view.device;
   const py_operand *anchor = call->anchor;
   if (device.device_type == kDLCPU) return;
-  if (!operand->framework->empty) call->has_stranger = true;
   if (anchor &&
       (anchor->framework == operand->framework || !py_same_device(anchor->view.device, device)))
     return;
@@ -174,7 +174,7 @@ static void mark_written(py_call *call) {
 
 void py_end(py_call *call, tsv_status status) {
   /* DLPack has no way to make a producer wait for us before it reads or reuses its memory. */
-  if (call->has_stranger && status == TSV_OK)
+  if (call->has_stranger && call->anchor && status == TSV_OK)
     status = tsv_synchronize(&call->context, call->anchor->view.device);
   if (call->thread) PyEval_RestoreThread(call->thread);
   call->thread = NULL;

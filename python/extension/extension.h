@@ -106,7 +106,7 @@ struct py_call {
   tsv_context context;
   const py_operand *first;  /* the tensor whose kind the results have */
   const py_operand *anchor; /* the first one on an accelerator, which gives the stream */
-  bool has_stranger;        /* one on an accelerator whose producer's stream is unknown */
+  bool has_stranger;        /* a tensor that only speaks DLPack */
   int64_t elements;         /* of all tensors, up to a limit */
   PyThreadState *thread;    /* set while the GIL is released */
   PyObject *kept;           /* a list of objects that live until the call ends, or NULL */
