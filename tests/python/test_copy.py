@@ -15,12 +15,12 @@ def test_moving_keeps_every_bit(kind, dtype):
 
 
 def test_contiguous_is_always_a_new_row_major_copy(kind):
-    x = kind.put(sample((3, 4)))
-    for view in (x, x.T):
-        result = tensieve.contiguous(view)
+    for values in (sample((3, 4)), sample((3, 4)).T):
+        x = kind.put(values)
+        result = tensieve.contiguous(x)
         assert kind.get(result).flags.c_contiguous
         tensieve.fill(result, 9)
-        kind.check(x, sample((3, 4)))
+        kind.check(x, values)
 
 
 def test_copy_into_a_column(kind):
@@ -89,6 +89,6 @@ def test_expand_grad_adds_float16_in_float32(kind):
 def test_the_highest_rank(kind):
     x = sample((2, 3) + (1,) * 23)
     kind.check(tensieve.contiguous(kind.put(x.T)), x.T)
-    assert tensieve.expand(kind.put(x), (1,) * 7 + x.shape).ndim == 32
+    assert len(tensieve.expand(kind.put(x), (1,) * 7 + x.shape).shape) == 32
     with pytest.raises(ValueError, match="rank is 33"):
         tensieve.expand(kind.put(x), (1,) * 8 + x.shape)
