@@ -320,6 +320,10 @@ typedef struct tsv_backend {
 
   /* The handle under which kernels reach this host address, as they do pinned memory, or NULL. */
   void *(*map_host)(const tsv_call *call, void *host);
+
+  /* Sees each tensor's handle first, and may refuse it. Where a handle stands for a part of another
+   * block, replaces it with that block's and adds to `offset`, so that overlap can be seen. */
+  tsv_status (*resolve)(const tsv_call *call, void **handle, int64_t *offset);
 } tsv_backend;
 
 /* The one symbol that a back end exports. The table lives as long as the process. */

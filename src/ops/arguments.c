@@ -37,6 +37,9 @@ tsv_status tsv_input(operation *op, const char *name, const DLTensor *tensor, dt
                      view *result) {
   TSV_TRY(tsv_shape_input(op, name, tensor, types, result));
   TSV_TRY(check_data(op, result));
+  const tsv_backend *backend = op->device->backend;
+  if (backend->resolve && result->count > 0)
+    TSV_TRY(backend->resolve(&op->call, &result->handle, &result->offset));
   const bool is_complex = is_one_of(result->dtype, COMPLEX_TYPES);
   return check_alignment(op, result, is_complex ? result->width / 2 : result->width);
 }
