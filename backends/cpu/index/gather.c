@@ -113,7 +113,9 @@ static void prefetch_line_share(const job *work, const char *line, int64_t line_
 
 static void gather_block(const job *work, const block *here, char *to) {
   const tsv_gather_plan *plan = work->plan;
-  const patch x = block_patch(here, &work->grid, X, &plan->x, plan->width);
+  /* An empty `x` may have no address to count from; nothing is read then. */
+  const tsv_operand *table = work->index.axis.size ? &plan->x : &plan->out;
+  const patch x = block_patch(here, &work->grid, X, table, plan->width);
   const int64_t first = work->index_is_last ? here->column : here->row;
   const int64_t count = work->index_is_last ? here->size.columns : here->size.rows;
   const int64_t known = min64(count + MOST_ROWS_AHEAD, work->index.count - first);

@@ -49,8 +49,9 @@ static void visit_runs(const group *rows, run_visitor read, run_visitor skip) {
     (work->length ? read : skip)(rows, &of, 0);
     return;
   }
-  for (int64_t first = 0, end = 0; first < rows->rows; first = end) {
+  for (int64_t first = 0, end; first < rows->rows; first = end) {
     const bool ignored = is_ignored(plan, target_of(plan, of.target, first));
+    end = first + 1; /* whatever another thread has made of that target by now */
     while (end < rows->rows && is_ignored(plan, target_of(plan, of.target, end)) == ignored)
       end++;
     group run = {.job = work, .number = rows->number + first, .rows = end - first};

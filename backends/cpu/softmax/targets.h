@@ -26,9 +26,11 @@ static inline entries targets_from(const tsv_log_prob_plan *plan, int64_t number
   return entries_from(plan, &plan->target, plan->target_dtype == TSV_INT32 ? 4 : 8, number);
 }
 
+/* Read just once, so that what is checked is what is used, whatever another thread writes. */
 ALWAYS_INLINE int64_t target_of(const tsv_log_prob_plan *plan, entries targets, int64_t row) {
   const void *target = entry(targets, row);
-  return plan->target_dtype == TSV_INT32 ? *(const int32_t *)target : *(const int64_t *)target;
+  return plan->target_dtype == TSV_INT32 ? *(const volatile int32_t *)target
+                                         : *(const volatile int64_t *)target;
 }
 
 ALWAYS_INLINE bool is_ignored(const tsv_log_prob_plan *plan, int64_t target) {
