@@ -12,6 +12,7 @@ enable_language(C)
 
 set(TENSIEVE_CUDA AUTO CACHE STRING "Build the CUDA back end: ON, OFF, or AUTO where nvcc is found")
 set(TENSIEVE_CUDA_ARCHITECTURES "80-real;90" CACHE STRING "As in CMAKE_CUDA_ARCHITECTURES")
+set(TENSIEVE_CPU_PATHS "avx2;avx512;neon" CACHE STRING "The CPU paths to build besides portable")
 option(TENSIEVE_PYTHON "Build the Python extension" OFF)
 option(TENSIEVE_TESTS "Build the tests and examples" ${PROJECT_IS_TOP_LEVEL})
 option(TENSIEVE_WERROR "Treat warnings as errors" OFF)
@@ -33,6 +34,7 @@ set(CMAKE_BUILD_RPATH_USE_ORIGIN ON)
 # A fused multiply-add that the source does not spell out would change the promised bits.
 add_compile_options("$<$<COMPILE_LANGUAGE:C>:-ffp-contract=off;-Wall;-Wextra;-Wconversion;-Wshadow>")
 set(CMAKE_COMPILE_WARNING_AS_ERROR ${TENSIEVE_WERROR})
+include(cmake/instrument.cmake)
 
 include(GNUInstallDirs)
 find_package(Threads REQUIRED)

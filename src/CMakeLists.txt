@@ -2,7 +2,8 @@ file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.c)
 add_library(tensieve_core OBJECT ${sources})
 target_include_directories(tensieve_core PRIVATE . ${PROJECT_SOURCE_DIR}/backends)
 target_compile_definitions(tensieve_core PRIVATE _GNU_SOURCE)
-target_compile_options(tensieve_core PRIVATE -fno-semantic-interposition)
+target_compile_options(tensieve_core PRIVATE -fno-semantic-interposition
+                       ${TENSIEVE_LIBRARY_OPTIONS})
 target_link_libraries(tensieve_core PRIVATE tensieve_headers)
 
 foreach(kind SHARED STATIC)
@@ -15,7 +16,10 @@ endforeach()
 set_target_properties(tensieve_shared PROPERTIES VERSION ${PROJECT_VERSION}
                       SOVERSION ${PROJECT_VERSION_MAJOR})
 # The pool's threads outlive a dlclose.
-target_link_options(tensieve_shared PRIVATE LINKER:-z,nodelete LINKER:--no-undefined)
+target_link_options(tensieve_shared PRIVATE LINKER:-z,nodelete)
+if(NOT TENSIEVE_INSTRUMENT) # a sanitizer's run-time library comes with the program
+  target_link_options(tensieve_shared PRIVATE LINKER:--no-undefined)
+endif()
 set_target_properties(tensieve_shared PROPERTIES EXPORT_NAME tensieve)
 set_target_properties(tensieve_static PROPERTIES EXPORT_NAME static)
 add_library(tensieve::tensieve ALIAS tensieve_shared)

@@ -9,8 +9,13 @@
 #define TSV_JOIN(isa, name) TSV_JOIN_NOW(isa, name)
 #define ISA(name) TSV_JOIN(TSV_ISA, name)
 
-/* For a function that is specialised by its constant arguments, such as a type or a width. */
+/* For a function that is specialised by its constant arguments, such as a type or a width. With
+ * instrumentation, all those copies would take minutes to compile. */
+#ifdef TSV_INSTRUMENTED
+#define ALWAYS_INLINE static inline
+#else
 #define ALWAYS_INLINE static inline __attribute__((always_inline))
+#endif
 
 #define TSV_TRY(expression)                                                                        \
   do {                                                                                             \
