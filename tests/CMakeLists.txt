@@ -1,5 +1,6 @@
 add_subdirectory(reference)
 add_subdirectory(check)
+add_subdirectory(fuzz)
 add_subdirectory(unit)
 add_subdirectory(exp)
 add_subdirectory(install)

@@ -1,7 +1,12 @@
-file(GLOB sources CONFIGURE_DEPENDS *.c cases/*.c)
-add_executable(tensieve-check ${sources})
-target_compile_definitions(tensieve-check PRIVATE _GNU_SOURCE)
-target_link_libraries(tensieve-check PRIVATE tensieve::tensieve tensieve_reference)
+# The fuzzer runs the same cases.
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.c)
+list(FILTER sources EXCLUDE REGEX "/main\\.c$")
+add_library(tensieve_cases STATIC ${sources})
+target_compile_definitions(tensieve_cases PUBLIC _GNU_SOURCE)
+target_link_libraries(tensieve_cases PUBLIC tensieve::tensieve tensieve_reference)
+
+add_executable(tensieve-check main.c)
+target_link_libraries(tensieve-check PRIVATE tensieve_cases)
 
 # Installed, so that a plug-in's author can run it.
 cmake_path(RELATIVE_PATH CMAKE_INSTALL_FULL_LIBDIR BASE_DIRECTORY ${CMAKE_INSTALL_FULL_BINDIR}
@@ -10,6 +15,9 @@ set_target_properties(tensieve-check PROPERTIES INSTALL_RPATH $ORIGIN/${library_
 install(TARGETS tensieve-check)
 
 set(command tensieve-check --complete)
+if(TENSIEVE_INSTRUMENT MATCHES "address|thread")
+  list(APPEND command --quick)
+endif()
 
 foreach(isa portable avx2 avx512 neon)
   add_test(NAME check-${isa} COMMAND ${command} --model ${isa})

@@ -34,6 +34,7 @@ void close_arena(void) {
 }
 
 void grow_arena(int64_t end) {
+  if (arena.limit && end > arena.limit) skip("the case is too large");
   if (end > CAPACITY) fail("the case's tensors do not fit the arena");
   if (end <= arena.used) return;
   random_bytes(arena.initial + arena.used, end - arena.used);

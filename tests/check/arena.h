@@ -8,6 +8,7 @@
 typedef struct arena_images {
   DLDevice device;
   int64_t used;
+  int64_t limit;  /* if set, a case that needs more bytes is skipped */
   char *initial;  /* before the call */
   char *expected; /* after it, by the reference */
   char *found;    /* after it, by the library */

@@ -44,6 +44,9 @@ typedef struct type_kind {
 extern const type_kind moved_types[], added_types[], softmax_types[];
 extern const type_kind only_float32[], only_float64[], own_types[];
 
+const type_kind *any_kind(const type_kind *kinds);
+tsv_dtype draw_type(const type_kind *kind);
+
 typedef struct suite {
   const char *operation;
   void (*check)(const problem *p); /* without it, each regime is a whole case of its own */
@@ -53,7 +56,13 @@ typedef struct suite {
 
 extern const suite copy_suites[], mask_suites[], index_suites[], softmax_suites[];
 extern const suite gradient_suites[], known_shape_suites[], known_value_suites[];
-extern const suite misuse_suites[], large_suites[];
+extern const suite misuse_suites[], hostile_suites[], large_suites[];
+
+/* All of those; NULL follows the last. */
+extern const suite *const families[];
+
+/* After begin_report and reset_tensors. The tensors stay, for print_failure. */
+outcome run_case(const suite *s, const regime *r, const type_kind *kind, int round);
 
 /* The CPU streams outputs beyond 16 MB. */
 static inline int64_t streamed_elements(tsv_dtype dtype) { return (17 << 20) / ref_width(dtype); }

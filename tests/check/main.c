@@ -1,7 +1,6 @@
 /* tensieve-check: runs one list of cases on any device, against the reference. */
 #include "case.h"
 #include "options.h"
-#include "outside.h"
 
 #include <inttypes.h>
 #include <limits.h>
@@ -13,10 +12,6 @@ enum { EXIT_USAGE = 2, EXIT_SKIPPED = 77 };
 
 /* One broken kernel fails hundreds of cases, of which the first few say enough. */
 enum { FULL_REPORTS = 3, SHORT_REPORTS = 10 };
-
-static const suite *const families[] = {
-    copy_suites,        mask_suites,        index_suites,  softmax_suites, gradient_suites,
-    known_shape_suites, known_value_suites, misuse_suites, large_suites,   NULL};
 
 typedef struct tally {
   int passed, failed, skipped;
@@ -32,26 +27,6 @@ static bool is_chosen(const char *name, regime_cost cost) {
   for (int i = 0; i < chosen.only_count; i++)
     named |= strstr(name, chosen.only[i]) != NULL;
   return named && matched++ % chosen.shards == chosen.shard;
-}
-
-static tsv_dtype draw_type(const type_kind *kind) {
-  int count = 0;
-  while (kind->types[count] != TSV_NO_DTYPE)
-    count++;
-  return kind->types[below(count)];
-}
-
-static outcome attempt(const suite *s, const regime *r, problem *p) {
-  switch (setjmp(case_exit)) {
-  case 0: break;
-  case SKIPPED: return chosen.complete ? FAILED : SKIPPED;
-  case DEVICE_LOST: device_lost = true; return FAILED;
-  default: return FAILED;
-  }
-  if (r->cost == STRETCHED) stretch_a_tensor();
-  if (r->draw) r->draw(p);
-  if (s->check) s->check(p);
-  return PASSED;
 }
 
 static void record(outcome result, const char *name, tally *counts) {
@@ -75,9 +50,9 @@ static void run_regime(const suite *s, const regime *r, tally *counts) {
       seed_random(chosen.seed, name);
       begin_report(name, chosen.command);
       reset_tensors();
-      problem p = {.round = round, .rounds = r->rounds, .dtype = draw_type(kind)};
-      outcome result = attempt(s, r, &p);
-      reset_runs(result != PASSED);
+      outcome result = run_case(s, r, kind, round);
+      device_lost = result == DEVICE_LOST;
+      if (device_lost || (result == SKIPPED && chosen.complete)) result = FAILED;
       record(result, name, counts);
     }
   }
@@ -162,6 +137,7 @@ int main(int argc, char **argv) {
   int status = chosen.list ? EXIT_SUCCESS : open_device();
   if (status != EXIT_SUCCESS) return status;
 
+  catch_crashes();
   tally total = {0};
   for (const suite *const *family = families; *family; family++)
     for (const suite *s = *family; s->operation;)

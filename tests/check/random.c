@@ -1,11 +1,30 @@
 #include "random.h"
 
 uint64_t random_state;
+script_bytes script;
 
 void seed_random(uint64_t seed, const char *name) {
   random_state = seed;
   for (; *name; name++)
     random_state = random_bits() + (unsigned char)*name;
+}
+
+static bool read_script(uint16_t *word) {
+  if (script.left < sizeof *word) return false;
+  memcpy(word, script.next, sizeof *word);
+  script = (script_bytes){script.next + sizeof *word, script.left - sizeof *word};
+  return true;
+}
+
+double choice(void) {
+  uint16_t word;
+  return read_script(&word) ? (word + (double)(random_bits() >> 32) * 0x1p-32) * 0x1p-16
+                            : uniform();
+}
+
+unsigned chosen_flags(void) {
+  uint16_t word;
+  return read_script(&word) ? word : (unsigned)random_bits();
 }
 
 void random_bytes(char *bytes, int64_t count) {
@@ -31,7 +50,7 @@ int64_t swept_length(int step) {
 }
 
 int64_t edge_length(int64_t low, int64_t high) {
-  int64_t length = (int64_t)((double)low * pow((double)(high + 1) / (double)low, uniform()));
+  int64_t length = (int64_t)((double)low * pow((double)(high + 1) / (double)low, choice()));
   int64_t tile = 1, tiles = PICK(int64_t, 2, 4, 8);
   while (tile * tiles <= length)
     tile *= 2;

@@ -25,7 +25,22 @@ static inline uint64_t random_bits(void) {
 /* In [0, 1). */
 static inline double uniform(void) { return (double)(int64_t)(random_bits() >> 11) * 0x1p-53; }
 
-static inline int64_t below(int64_t limit) { return (int64_t)(uniform() * (double)limit); }
+/* A fuzzer's bytes. While they last they make a case's choices, two bytes each: its shapes, layouts
+ * and options, but not the bulk of its values. */
+typedef struct script_bytes {
+  const uint8_t *next;
+  size_t left;
+} script_bytes;
+
+extern script_bytes script;
+
+/* In [0, 1), by the script or else at random. */
+double choice(void);
+
+/* Independent flags, likewise; at least 16. */
+unsigned chosen_flags(void);
+
+static inline int64_t below(int64_t limit) { return (int64_t)(choice() * (double)limit); }
 static inline int64_t between(int64_t low, int64_t high) { return low + below(high - low + 1); }
 static inline bool one_in(int64_t odds) { return below(odds) == 0; }
 

@@ -36,7 +36,7 @@ static void on_crash(int number) {
   raise(number);
 }
 
-static void catch_crashes(void) {
+void catch_crashes(void) {
 #if ADDRESS_SANITIZER
   __sanitizer_set_death_callback(print_crash);
 #endif
@@ -48,10 +48,9 @@ static void catch_crashes(void) {
 }
 
 void begin_report(const char *name, const char *command) {
-  if (!case_name) catch_crashes();
   case_name = name;
   rerun.chars[0] = notes.chars[0] = why.chars[0] = crash.chars[0] = '\0';
-  append(&rerun, "  rerun: %s --only %s\n", command, name);
+  if (command) append(&rerun, "  rerun: %s --only %s\n", command, name);
   append(&crash, "DIED in %s\n%s", name, rerun.chars);
 }
 

@@ -12,8 +12,11 @@ typedef enum outcome { PASSED, FAILED, SKIPPED, DEVICE_LOST } outcome;
 /* Where end_case jumps to, with the outcome. */
 extern jmp_buf case_exit;
 
-/* `command` and `--only` with the name rerun the case. Also prepares a report for a crash. */
+/* The optional `command` and `--only` with the name rerun the case. */
 void begin_report(const char *name, const char *command);
+
+/* From now on a crash prints which case it was in. */
+void catch_crashes(void);
 
 /* Adds to what a failure prints about the case, such as its options. */
 __attribute__((format(printf, 1, 2))) void note(const char *format, ...);

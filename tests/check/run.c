@@ -22,7 +22,8 @@ typedef enum run_kind {
 static struct case_state {
   run_kind kind;
   bool once;
-  bool accepted; /* the reference has been consulted */
+  bool accepted;                 /* the reference has been consulted */
+  int requests, starved_request; /* for scratch; each in turn gets none */
   tsv_status fault;
   char fault_words[24];
 } state;
@@ -49,7 +50,7 @@ static void copy_host_tensors(char *to, const char *from) {
              (size_t)(t->end - t->begin + 2 * MARGIN));
 }
 
-static void hand_over_arena(void) {
+void hand_over_arena(void) {
   seal_inputs();
   upload_arena();
   copy_host_tensors(arena.host, arena.initial);
@@ -62,7 +63,7 @@ static void hand_over_arena(void) {
   }
 }
 
-static void take_back_arena(void) {
+void take_back_arena(void) {
   allow_arena();
   store_stretched();
   download_arena();
@@ -134,7 +135,7 @@ static bool is_due(run_kind kind) {
   switch (kind) {
   case FEW_THREADS:
   case MANY_THREADS: return on_cpu();
-  case SCARCE_SCRATCH: return scratch_used.requests > 0;
+  case SCARCE_SCRATCH: return state.starved_request < state.requests;
   default: return true;
   }
 }
@@ -156,8 +157,9 @@ static void start_run(run_kind kind) {
          run.flush ? "with" : "without");
     break;
   case SCARCE_SCRATCH:
-    use_own_scratch(&run.context, (int)between(1, scratch_used.requests));
-    note("now with too little scratch, so that nothing may be written");
+    use_own_scratch(&run.context, ++state.starved_request);
+    note("now without block %d of the scratch, so that nothing may be written",
+         state.starved_request);
     break;
   default: break;
   }
@@ -179,7 +181,9 @@ static void finish_run(void) {
 
 bool next_run(void) {
   if (state.kind != NOT_STARTED) finish_run();
-  while (++state.kind < FINISHED) {
+  if (state.kind == OWN_SCRATCH) state.requests = scratch_used.requests;
+  if (state.kind != SCARCE_SCRATCH) state.kind++;
+  for (; state.kind < FINISHED; state.kind++) {
     if (!is_due(state.kind)) continue;
     start_run(state.kind);
     return true;

@@ -5,8 +5,8 @@
  *       submit(tsv_copy(context(), live(source), live(out)));
  *
  * The first run is held to the reference. The others change the threads, the scratch and the
- * flush-to-zero mode, and must give the first one's bits. One runs out of scratch, and must write
- * nothing. */
+ * flush-to-zero mode, and must give the first one's bits. Then each allocation of scratch fails in
+ * turn, and the call must write nothing. */
 #ifndef CHECK_RUN_H
 #define CHECK_RUN_H
 
@@ -28,6 +28,10 @@ void expect_fault_with(tsv_status status, const char *words);
 
 /* Takes the status of a call that any device must refuse at once, with `words` in its message. */
 void refuse(tsv_status status, tsv_status wanted, const char *words);
+
+/* What each run begins and ends with, for a case that makes its own. */
+void hand_over_arena(void);
+void take_back_arena(void);
 
 /* Puts back whatever a case, ended early or not, has changed. */
 void reset_runs(bool ended_early);

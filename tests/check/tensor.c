@@ -31,7 +31,7 @@ void reset_tensors(void) {
 }
 
 unsigned input_layout(void) {
-  unsigned flags = (unsigned)random_bits(), rare_flags = flags & (unsigned)random_bits();
+  unsigned flags = chosen_flags(), rare_flags = flags & chosen_flags();
   switch (state.style) {
   case CLEAN: return DENSE;
   case SLICED: return flags & (SHIFTED | PADDED);
@@ -184,6 +184,16 @@ tensor *scalar(const char *name, tsv_dtype dtype) {
   t->initial.data = t->scalar;
   t->live = tsv_scalar(t->scalar, dtype);
   return t;
+}
+
+void move_tensor(tensor *t, tsv_dtype dtype, ref_shape shape, const int64_t *strides,
+                 int64_t offset) {
+  t->initial = (ref_tensor){.dtype = dtype, .shape = shape};
+  memcpy(t->strides, strides, (size_t)shape.rank * sizeof *strides);
+  t->begin = 0;
+  measure(t);
+  place(t, offset);
+  grow_arena(t->end + GUARD);
 }
 
 ref_tensor in_image(const tensor *t, char *image) {

@@ -71,6 +71,10 @@ tensor *view_of(const tensor *base, const char *name, ref_shape shape, const int
 /* A host scalar of zero. */
 tensor *scalar(const char *name, tsv_dtype dtype);
 
+/* Has the reference see another view, whose first element is `offset` bytes into the arena. */
+void move_tensor(tensor *t, tsv_dtype dtype, ref_shape shape, const int64_t *strides,
+                 int64_t offset);
+
 /* The tensor in another image of the arena. */
 ref_tensor in_image(const tensor *t, char *image);
 

@@ -1,0 +1,55 @@
+/* The libFuzzer target. An input is the script of one case of tensieve-check: it chooses the
+ * operation, and then every shape, layout, option and piece of damage. Half of the cases are valid
+ * calls, and half are hostile ones. */
+#include "check/case.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+
+/* Enough for work that is cut among threads, and little enough for many cases a second. */
+enum { ARENA_BYTES = 1 << 20 };
+
+static struct {
+  const suite *suite;
+  const regime *regime;
+} choices[256];
+static int choice_count;
+
+static void add_choices(const suite *family) {
+  for (const suite *s = family; s->operation; s++)
+    for (const regime *r = s->regimes; r->name; r++) {
+      if (r->cost >= LARGE || choice_count == LENGTH(choices)) continue;
+      choices[choice_count].suite = s;
+      choices[choice_count++].regime = r;
+    }
+}
+
+int LLVMFuzzerInitialize(const int *argc, char ***argv) {
+  (void)argc, (void)argv;
+  if (open_arena((DLDevice){kDLCPU, 0}) != TSV_OK) abort();
+  arena.limit = ARENA_BYTES;
+  const suite *const drawn[] = {copy_suites, mask_suites, index_suites, softmax_suites};
+  for (int k = 0; k < LENGTH(drawn); k++)
+    add_choices(drawn[k]);
+  return 0;
+}
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
+  script = (script_bytes){data, size};
+  random_state = 0;
+  random_state = chosen_flags();
+
+  const bool valid = one_in(2);
+  const int64_t chosen = below(choice_count);
+  const suite *s = valid ? choices[chosen].suite : hostile_suites;
+  const regime *r = valid ? choices[chosen].regime : s->regimes;
+  const int round = (int)below(r->rounds);
+  const type_kind *kind = any_kind(s->kinds);
+  begin_report(s->operation, NULL);
+  reset_tensors();
+  const outcome result = run_case(s, r, kind, round);
+  if (result == PASSED || result == SKIPPED) return 0;
+  print_failure(true);
+  fflush(stdout);
+  abort();
+}
