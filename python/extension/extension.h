@@ -30,6 +30,9 @@ typedef struct py_framework {
   } signs[MAX_SIGNS];
   int sign_count;
   int pools_memory;
+  struct {
+    PyObject *on_cpu, *on_current_gpu, *current_gpu, *types;
+  } shortcut;
   PyObject *dtypes; /* caches dtype_name: from the framework's types to tsv_dtype */
 } py_framework;
 

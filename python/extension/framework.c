@@ -7,10 +7,14 @@ static PyObject *none_as_null(PyObject *object) { return object == Py_None ? NUL
 
 /* Borrows the fields of `source`, a named tuple. */
 static bool unpack(PyObject *source, py_framework *f) {
-  PyObject *exchange, *signs;
-  if (!PyArg_ParseTuple(source, "OOOOOOOOOOp", &f->export, &exchange, &f->dtype_name, &f->empty,
+  PyObject *exchange, *signs, *shortcut;
+  if (!PyArg_ParseTuple(source, "OOOOOOOOOOpO", &f->export, &exchange, &f->dtype_name, &f->empty,
                         &f->stream, &signs, &f->is_lazy, &f->vet, &f->mark_written, &f->keep_alive,
-                        &f->pools_memory))
+                        &f->pools_memory, &shortcut))
+    return false;
+  if (shortcut != Py_None &&
+      !PyArg_ParseTuple(shortcut, "OOOO", &f->shortcut.on_cpu, &f->shortcut.on_current_gpu,
+                        &f->shortcut.current_gpu, &f->shortcut.types))
     return false;
   PyObject **optional[] = {&f->empty, &f->stream,       &f->is_lazy,
                            &f->vet,   &f->mark_written, &f->keep_alive};

@@ -36,18 +36,52 @@ static const char *problem_with(const py_shape *shape, tsv_dtype dtype) {
   return NULL;
 }
 
-/* The name that Framework.empty takes: None for the type of `like`. */
-static PyObject *name_for(tsv_dtype dtype, const py_operand *like) {
+static PyObject *name_of(tsv_dtype dtype) {
   static PyObject *names[TSV_FLOAT8_E5M2 + 1];
-  if (dtype == py_dtype_of(&like->view)) return Py_None;
   if (!names[dtype]) names[dtype] = PyUnicode_InternFromString(tsv_dtype_name(dtype));
   return names[dtype];
 }
 
+/* The framework's Shortcut for a device, if it has one. */
+static PyObject *shortcut_to(const py_framework *framework, DLDevice device) {
+  if (device.device_type == kDLCPU) return framework->shortcut.on_cpu;
+  if (device.device_type != kDLCUDA || !framework->shortcut.current_gpu) return NULL;
+  PyObject *current = PyObject_CallNoArgs(framework->shortcut.current_gpu);
+  const bool is_current = current && PyLong_AsLong(current) == device.device_id;
+  Py_XDECREF(current);
+  return is_current ? framework->shortcut.on_current_gpu : NULL;
+}
+
+static PyObject *row_major_strides(const py_shape *shape) {
+  int64_t strides[TSV_MAX_RANK], stride = 1;
+  for (int axis = shape->rank - 1; axis >= 0; axis--) {
+    strides[axis] = stride;
+    if (shape->extents[axis] > 0) stride *= shape->extents[axis];
+  }
+  return as_tuple(shape->rank, strides);
+}
+
+static PyObject *make_empty(const py_operand *like, const py_shape *shape, PyObject *extents,
+                            tsv_dtype dtype) {
+  const py_framework *framework = like->framework;
+  const DLDevice device = like->view.device;
+  PyObject *allocator = shortcut_to(framework, device);
+  PyObject *type = allocator ? PyObject_GetAttr(framework->shortcut.types, name_of(dtype)) : NULL;
+  PyObject *strides = type ? row_major_strides(shape) : NULL;
+  PyObject *tensor =
+      strides ? PyObject_CallFunctionObjArgs(allocator, extents, strides, type, NULL) : NULL;
+  Py_XDECREF(type);
+  Py_XDECREF(strides);
+  if (tensor) return tensor;
+  PyErr_Clear();
+  return PyObject_CallFunction(framework->empty, "OOOii", like->object, extents,
+                               dtype == py_dtype_of(&like->view) ? Py_None : name_of(dtype),
+                               (int)device.device_type, device.device_id);
+}
+
 PyObject *py_allocate(py_call *call, const py_operand *like, const py_shape *shape, tsv_dtype dtype,
                       py_operand *operand) {
-  PyObject *name = name_for(dtype, like);
-  PyObject *extents = name ? as_tuple(shape->rank, shape->extents) : NULL;
+  PyObject *extents = name_of(dtype) ? as_tuple(shape->rank, shape->extents) : NULL;
   const char *problem = problem_with(shape, dtype);
   PyObject *tensor = NULL;
   if (extents && problem)
@@ -56,8 +90,7 @@ PyObject *py_allocate(py_call *call, const py_operand *like, const py_shape *sha
     py_fail(call, PyExc_TypeError, "a new %R cannot be made, so out is needed",
             Py_TYPE(like->object));
   else if (extents)
-    tensor = PyObject_CallFunction(like->framework->empty, "OOOii", like->object, extents, name,
-                                   (int)like->view.device.device_type, like->view.device.device_id);
+    tensor = make_empty(like, shape, extents, dtype);
   Py_XDECREF(extents);
 
   if (tensor && py_export(tensor, operand)) return tensor;

@@ -15,30 +15,32 @@ def device(request):
     return Torch(request.param).device
 
 
-@pytest.fixture(params=["direct", "dispatched"])
-def allocator(request, monkeypatch):
-    if request.param == "dispatched":
-        monkeypatch.setattr("tensieve._frameworks.torch._direct", None)
+class Untouched(torch.Tensor):
+    """Its results are plain tensors, but come from the dispatcher and not the direct allocators."""
+
+    __torch_function__ = torch._C._disabled_torch_function_impl
 
 
-@pytest.mark.usefixtures("allocator")
+@pytest.fixture(params=[torch.Tensor, Untouched])
+def subclass(request):
+    return request.param
+
+
 @pytest.mark.parametrize("shape", [(), (2, 1, 3), (2, 0, 3)])
-def test_results_have_the_usual_strides(device, shape):
-    result = tensieve.expand(torch.ones((), device=device), shape)
+def test_results_have_the_usual_strides(device, subclass, shape):
+    result = tensieve.expand(torch.ones((), device=device).as_subclass(subclass), shape)
     assert result.stride() == torch.empty(shape).stride()
 
 
-@pytest.mark.usefixtures("allocator")
-def test_results_are_ordinary_tensors(device):
-    result = tensieve.contiguous(torch.ones(3, device=device))
+def test_results_are_ordinary_tensors(device, subclass):
+    result = tensieve.contiguous(torch.ones(3, device=device).as_subclass(subclass))
     assert result._base is None
     assert result.resize_(1000)[:3].tolist() == [1, 1, 1]
     result.requires_grad_().sum().backward()
 
 
-@pytest.mark.usefixtures("allocator")
-def test_the_default_device_and_type_do_not_matter(device):
-    x = torch.zeros(2, 3, device=device, dtype=torch.float16)
+def test_the_default_device_and_type_do_not_matter(device, subclass):
+    x = torch.zeros(2, 3, device=device, dtype=torch.float16).as_subclass(subclass)
     with torch.device("meta"):
         stats = tensieve.target_log_prob(x, None).stats
     assert (stats.device, stats.dtype) == (x.device, torch.float32)
@@ -87,9 +89,8 @@ def test_function_transforms_are_refused(transform):
         transform(lambda x: tensieve.contiguous(x[1:]).sum())(torch.ones(3, 2))
 
 
-def test_a_fake_result_is_never_written(monkeypatch):
-    x = torch.ones(3)
-    monkeypatch.setattr("tensieve._frameworks.torch._direct", None)
+def test_a_fake_result_is_never_written():
+    x = torch.ones(3).as_subclass(Untouched)
     with torch._subclasses.FakeTensorMode(allow_non_fake_inputs=True), pytest.raises(TypeError):
         tensieve.contiguous(x)
 

@@ -19,6 +19,16 @@ class Sign(NamedTuple):
     usual: object
 
 
+class Shortcut(NamedTuple):
+    """Allocators of (shape, strides, type), which the extension calls with no Python frame."""
+
+    on_cpu: Callable[[Shape, Shape, Any], Any]
+    on_current_gpu: Callable[[Shape, Shape, Any], Any]
+    current_gpu: Callable[[], int] | None
+    # Has the framework's types as attributes, under the library's names.
+    types: object
+
+
 class Framework(NamedTuple):
     """The extension reads these fields by position."""
 
@@ -46,6 +56,8 @@ class Framework(NamedTuple):
     keep_alive: Callable[[Any, Any], None] | None = None
     # Whether `empty` draws on a stream-ordered pool, and so should supply scratch too.
     pools_memory: bool = True
+    # Tried before `empty`, which is left to explain any failure.
+    shortcut: Shortcut | None = None
 
 
 _MODULES = {

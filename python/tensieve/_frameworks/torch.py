@@ -1,24 +1,16 @@
 """PyTorch's tensors."""
 
 from collections import deque
-from functools import lru_cache
-from math import prod
 from threading import Lock
 from typing import Any
 
 import torch
 from torch.autograd import forward_ad
 
-from . import Framework, Shape, Sign
+from . import Framework, Shape, Shortcut, Sign
 
-_CPU, _CUDA = 1, 2  # DLPack's device types.
 _PLAIN = (torch.Tensor, torch.nn.Parameter)
 _AUTOGRAD = torch.DispatchKey.AutogradFunctionality
-
-# The allocators that compiled graphs call skip the dispatcher, and so halve the cost of a result.
-# They are private, so a version without them must work too.
-_guards: Any = getattr(getattr(torch._C, "_dynamo", None), "guards", None)
-_direct = _guards if hasattr(_guards, "_empty_strided_cuda") else None
 
 _unpack_dual: Any = forward_ad.unpack_dual
 
@@ -31,22 +23,23 @@ def _dtype_name(dtype: object) -> str:
     return str(dtype).removeprefix("torch.")
 
 
-@lru_cache(maxsize=1024)
-def _row_major_strides(shape: Shape) -> Shape:
-    return tuple(prod(extent or 1 for extent in shape[axis + 1 :]) for axis in range(len(shape)))
+def _shortcut() -> Shortcut | None:
+    """The allocators of compiled graphs skip the dispatcher, and so halve the cost of a result.
+
+    They are private, so a version without them must work too.
+    """
+    guards: Any = getattr(getattr(torch._C, "_dynamo", None), "guards", None)
+    if not hasattr(guards, "_empty_strided_cuda"):
+        return None
+    current_gpu = getattr(torch._C, "_cuda_getDevice", None)
+    return Shortcut(guards._empty_strided_cpu, guards._empty_strided_cuda, current_gpu, torch)
 
 
 def _empty(
-    like: torch.Tensor, shape: Shape, dtype: str | None, device_type: int, device: int
+    like: torch.Tensor, shape: Shape, dtype: str | None, _device_type: int, _device: int
 ) -> Any:
-    torch_dtype = getattr(torch, dtype) if dtype else like.dtype
     try:
-        if _direct and type(like) in _PLAIN:
-            if device_type == _CPU:
-                return _direct._empty_strided_cpu(shape, _row_major_strides(shape), torch_dtype)
-            if device_type == _CUDA and device == torch._C._cuda_getDevice():
-                return _direct._empty_strided_cuda(shape, _row_major_strides(shape), torch_dtype)
-        return like.new_empty(size=shape, dtype=torch_dtype)
+        return like.new_empty(size=shape, dtype=getattr(torch, dtype) if dtype else like.dtype)
     except RuntimeError as error:
         if isinstance(error, torch.cuda.OutOfMemoryError) or "allocate memory" in str(error):
             raise OutOfMemoryError(*error.args) from None
@@ -116,4 +109,5 @@ def describe(kind: type[torch.Tensor]) -> Framework:
         vet=_vet,
         mark_written=torch._C._increment_version,
         keep_alive=_keep_alive,
+        shortcut=_shortcut() if kind in _PLAIN else None,
     )
