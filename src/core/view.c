@@ -78,7 +78,7 @@ tsv_status tsv_describe(const char *operation, const char *name, const DLTensor 
   result->offset = (int64_t)tensor->byte_offset;
   result->immediate = NULL;
   TSV_TRY(tsv_set_shape(operation, result, tensor->ndim, tensor->shape));
-  if (tensor->byte_offset > INT64_MAX ||
+  if (tensor->byte_offset > (uint64_t)(INT64_MAX - (tensor->strides ? 0 : result->high)) ||
       (result->count > 0 && tensor->strides && !set_strides(result, tensor->strides)))
     return TSV_FAIL(operation, TSV_ERROR_VALUE,
                     "the strides and offset of %s reach further than 63 bits of bytes", name);

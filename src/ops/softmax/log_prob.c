@@ -113,6 +113,8 @@ static tsv_status run(operation *op, tsv_kernel kernel, arguments *args) {
 static tsv_status forward(operation *op, arguments *args) {
   TSV_TRY(tsv_check_unset(op, "vocab_start", args->options.vocab_start));
   TSV_TRY(check_row_values(op, args));
+  if (!args->of[LOG_PROB].present && !args->of[ENTROPY].present && !args->of[ROW_STATS].present)
+    return TSV_OK;
   for (int output = LOG_PROB; output <= ROW_STATS; output++) {
     for (int other = LOG_PROB; other < output; other++)
       TSV_TRY(tsv_check_apart(op, &args->of[other], &args->of[output]));
