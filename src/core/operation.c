@@ -74,6 +74,11 @@ static void run_parallel(const tsv_call *call, int64_t count, tsv_task task, voi
     tsv_pool_run(call->threads, count, task, arg);
 }
 
+tsv_status tsv_start_threads(const operation *op) {
+  const bool uses_pool = is_host(op->device->id) && !op->context.parallel_for;
+  return uses_pool ? tsv_pool_start(op->call.operation, op->call.threads) : TSV_OK;
+}
+
 static tsv_status check_context(const operation *op) {
   const tsv_context *context = &op->context;
   if (context->flags)

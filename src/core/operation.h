@@ -31,6 +31,14 @@ tsv_status tsv_begin(operation *op, const char *name, const tsv_context *context
 /* Binds the operation to a device, or refuses one other than that which it has. */
 tsv_status tsv_use_device(operation *op, const char *tensor_name, DLDevice id);
 
+/* Starts the CPU's threads for a call on that many elements, so that a failure comes before the
+ * first write. No call with fewer is worth a second thread. */
+enum { FEWEST_SHARED_ELEMENTS = 4096 };
+tsv_status tsv_start_threads(const operation *op);
+static inline tsv_status start_threads_for(const operation *op, int64_t elements) {
+  return elements < FEWEST_SHARED_ELEMENTS ? TSV_OK : tsv_start_threads(op);
+}
+
 /* Frees the scratch, honours TENSIEVE_SYNC, and returns the call's status. */
 tsv_status tsv_end(operation *op, tsv_status status);
 

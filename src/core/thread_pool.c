@@ -1,5 +1,5 @@
 /* Callers post jobs on one list and work on their own; idle workers join any job with a free seat.
- * A job never needs a worker, so one that cannot be created or is late only costs time. */
+ * A job never needs a worker, so one that is busy or late only costs time. */
 #include "core/thread_pool.h"
 
 #include "core/error.h"
@@ -9,6 +9,7 @@
 #include <signal.h>
 #include <stdatomic.h>
 #include <stdlib.h>
+#include <string.h>
 #include <time.h>
 
 /* Long enough to catch the next call of a burst, short enough not to starve another pool. */
@@ -29,7 +30,8 @@ static struct pool {
   pthread_cond_t posted, finished;
   job *jobs;
   atomic_uint postings;
-  int workers, sleepers;
+  atomic_int workers;
+  int sleepers;
 } pool = {.lock = PTHREAD_MUTEX_INITIALIZER,
           .posted = PTHREAD_COND_INITIALIZER,
           .finished = PTHREAD_COND_INITIALIZER};
@@ -143,17 +145,33 @@ static void *worker_main(void *unused) {
   return NULL;
 }
 
-static void hire_workers(int wanted) {
+/* Under the lock. Returns pthread_create's error. */
+static int hire_workers(int wanted) {
   /* Workers inherit the mask, and leave signals to the program's own threads. */
   sigset_t all, previous;
   sigfillset(&all);
   pthread_sigmask(SIG_SETMASK, &all, &previous);
+  int error = 0;
   for (pthread_t thread; pool.workers < wanted; pool.workers++) {
-    if (pthread_create(&thread, NULL, worker_main, NULL) != 0) break;
+    if ((error = pthread_create(&thread, NULL, worker_main, NULL))) break;
     pthread_setname_np(thread, "tensieve");
     pthread_detach(thread);
   }
   pthread_sigmask(SIG_SETMASK, &previous, NULL);
+  return error;
+}
+
+tsv_status tsv_pool_start(const char *operation, int threads) {
+  if (pool.workers >= threads - 1) return TSV_OK;
+  pthread_once(&configured, configure);
+  lock_pool();
+  const int error = hire_workers(threads - 1), running = pool.workers + 1;
+  pthread_mutex_unlock(&pool.lock);
+  if (!error) return TSV_OK;
+  return TSV_FAIL(operation, TSV_ERROR_RUNTIME,
+                  "cannot start thread %d of %d (%s); ask for at most %d, with set_num_threads or "
+                  "TENSIEVE_THREADS",
+                  running + 1, threads, strerror(error), running);
 }
 
 static void post(job *work) {

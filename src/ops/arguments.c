@@ -37,6 +37,7 @@ tsv_status tsv_input(operation *op, const char *name, const DLTensor *tensor, dt
                      view *result) {
   TSV_TRY(tsv_shape_input(op, name, tensor, types, result));
   TSV_TRY(check_data(op, result));
+  TSV_TRY(start_threads_for(op, result->count));
   const tsv_backend *backend = op->device->backend;
   if (backend->resolve && result->count > 0)
     TSV_TRY(backend->resolve(&op->call, &result->handle, &result->offset));

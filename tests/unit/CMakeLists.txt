@@ -11,17 +11,31 @@ add_library(altered_plugin MODULE altered_plugin.c)
 target_link_libraries(altered_plugin PRIVATE tensieve_headers ${CMAKE_DL_LIBS})
 target_compile_definitions(altered_plugin PRIVATE ${example_plugin})
 
-foreach(name arguments context plugins scalars threads)
+add_library(unit_support STATIC workload.c)
+target_include_directories(unit_support SYSTEM PUBLIC ${CMOCKA_INCLUDE_DIR})
+target_compile_definitions(unit_support PUBLIC _GNU_SOURCE ${example_plugin}
+                           NOT_A_LIBRARY="${CMAKE_CURRENT_LIST_FILE}")
+target_link_libraries(unit_support PUBLIC tensieve_headers ${CMOCKA_LIBRARY} Threads::Threads m)
+add_dependencies(unit_support tensieve-example)
+if(TENSIEVE_INSTRUMENT MATCHES "address|thread")
+  target_compile_definitions(unit_support PUBLIC SANITIZED=1)
+endif()
+
+add_custom_target(unit-tests)
+foreach(name arguments context faults limits plugins races scalars threads)
   add_executable(test_${name} test_${name}.c)
-  target_include_directories(test_${name} SYSTEM PRIVATE ${CMOCKA_INCLUDE_DIR})
-  target_compile_definitions(test_${name} PRIVATE _GNU_SOURCE)
-  target_link_libraries(test_${name} PRIVATE tensieve::tensieve ${CMOCKA_LIBRARY} Threads::Threads m)
+  target_link_libraries(test_${name} PRIVATE unit_support
+                        $<IF:$<STREQUAL:${name},faults>,tensieve::static,tensieve::tensieve>)
+  add_dependencies(unit-tests test_${name})
   add_test(NAME unit.${name} COMMAND test_${name})
-  set_tests_properties(unit.${name} PROPERTIES TIMEOUT 300)
+  set_tests_properties(unit.${name} PROPERTIES TIMEOUT 300
+                       ENVIRONMENT ASAN_OPTIONS=allocator_may_return_null=1)
 endforeach()
 
-add_dependencies(test_plugins altered_plugin tensieve-example)
-target_compile_definitions(test_plugins PRIVATE ${example_plugin}
-                           ALTERED_PLUGIN="$<TARGET_FILE:altered_plugin>"
-                           NOT_A_LIBRARY="${CMAKE_CURRENT_LIST_FILE}"
+foreach(function access calloc dlopen free posix_memalign pthread_create realpath)
+  target_link_options(test_faults PRIVATE LINKER:--wrap=${function})
+endforeach()
+
+add_dependencies(test_plugins altered_plugin)
+target_compile_definitions(test_plugins PRIVATE ALTERED_PLUGIN="$<TARGET_FILE:altered_plugin>"
                            NOT_A_PLUGIN="$<TARGET_FILE:tensieve_shared>")

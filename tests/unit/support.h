@@ -9,6 +9,11 @@
 
 #include <cmocka.h>
 
+/* A sanitizer needs terabytes of address space, and cannot follow fork() among threads. */
+#ifndef SANITIZED
+#define SANITIZED 0
+#endif
+
 #define COUNT(array) (sizeof(array) / sizeof *(array))
 
 /* A row-major host tensor with these extents. */

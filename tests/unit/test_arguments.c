@@ -12,8 +12,6 @@ TEST(descriptors_are_checked) {
 
   DLTensor bad = TENSOR(a, TSV_FLOAT32, -4);
   assert_refused(tsv_copy(NULL, &bad, &out), TSV_ERROR_VALUE, "extent -4");
-  bad = tsv_host_tensor(a, TSV_FLOAT32, TSV_MAX_RANK + 1, (int64_t[TSV_MAX_RANK + 1]){0});
-  assert_refused(tsv_copy(NULL, &bad, &out), TSV_ERROR_VALUE, "rank 33");
   bad = tsv_host_tensor(a, TSV_FLOAT32, 1, NULL);
   assert_refused(tsv_copy(NULL, &bad, &out), TSV_ERROR_VALUE, "shape is NULL");
   bad = TENSOR(NULL, TSV_FLOAT32, 4);
@@ -27,27 +25,6 @@ TEST(descriptors_are_checked) {
   assert_refused(tsv_copy(NULL, &bad, &out), TSV_ERROR_TYPE, "4 lanes");
   bad = TENSOR(a, TSV_INT32, 4);
   assert_refused(tsv_copy(NULL, &bad, &out), TSV_ERROR_TYPE, "out is float32; it must be int32");
-}
-
-TEST(sizes_that_overflow_are_refused) {
-  const DLTensor zero = tsv_scalar(&(int32_t){0}, TSV_INT32);
-  DLTensor huge = TENSOR(a, TSV_FLOAT32, INT64_C(1) << 31, INT64_C(1) << 31);
-  assert_refused(tsv_fill(NULL, &huge, &zero), TSV_ERROR_VALUE, "too large");
-  huge = TENSOR(a, TSV_FLOAT32, 0, INT64_MAX, INT64_MAX);
-  assert_refused(tsv_fill(NULL, &huge, &zero), TSV_ERROR_VALUE, "too large");
-  huge = TENSOR(a, TSV_FLOAT32, 3);
-  huge.strides = (int64_t[]){INT64_C(1) << 61};
-  assert_refused(tsv_fill(NULL, &huge, &zero), TSV_ERROR_VALUE, "63 bits");
-
-  DLTensor column = TENSOR(a, TSV_FLOAT32, INT64_C(1) << 40, 1);
-  DLTensor row = TENSOR(truths, TSV_BOOL, INT64_C(1) << 40);
-  column.strides = row.strides = (int64_t[]){0, 0};
-  int64_t count;
-  assert_refused(tsv_masked_count(NULL, &column, &row, NULL, &count), TSV_ERROR_VALUE, "too large");
-
-  DLTensor made;
-  assert_refused(tsv_tensor_alloc(zero.device, TSV_UINT8, 1, (int64_t[]){INT64_C(1) << 60}, &made),
-                 TSV_ERROR_MEMORY, "cannot allocate");
 }
 
 TEST(shapes_and_axes_are_checked) {
@@ -142,7 +119,6 @@ TEST(devices_are_named_and_checked) {
 int main(void) {
   const struct CMUnitTest tests[] = {
       cmocka_unit_test(descriptors_are_checked),
-      cmocka_unit_test(sizes_that_overflow_are_refused),
       cmocka_unit_test(shapes_and_axes_are_checked),
       cmocka_unit_test(outputs_must_not_overlap),
       cmocka_unit_test(options_are_checked),

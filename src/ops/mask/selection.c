@@ -34,6 +34,7 @@ tsv_status tsv_read_selection(operation *op, const view *x, const DLTensor *mask
   result->padded = options.padded;
   TSV_TRY(tsv_input(op, "mask", mask, MASK_TYPES, &result->mask));
   TSV_TRY(tsv_broadcast_together(op, x, &result->mask, &result->space));
+  TSV_TRY(start_threads_for(op, result->space.count));
   tsv_drop_repeats(&result->mask);
 
   TSV_TRY(tsv_optional_input(op, "scan", options.scan, ONLY(TSV_UINT8), &result->scan));
