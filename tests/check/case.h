@@ -55,7 +55,7 @@ typedef struct suite {
 } suite;
 
 extern const suite copy_suites[], mask_suites[], index_suites[], softmax_suites[];
-extern const suite gradient_suites[], known_shape_suites[], known_value_suites[];
+extern const suite gradient_suites[], known_shape_suites[], known_value_suites[], upstream_suites[];
 extern const suite misuse_suites[], hostile_suites[], large_suites[];
 
 /* All of those; NULL follows the last. */

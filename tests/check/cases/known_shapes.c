@@ -108,10 +108,12 @@ static void fill_of_expanded(problem *p) {
 }
 
 static void add_to_expanded(problem *p) {
-  tensor *x = expanded("x", p->dtype, SHAPE(4, 2), 0), *index = index_of(VALUES(0, 1, 0));
-  tensor *source = listed("source", p->dtype, SHAPE(3, 2), VALUES(1));
-  tensor *out = apart("out", p->dtype, SHAPE(4, 2));
-  expect_listed(out, VALUES(2, 2, 1, 1, 0));
+  tensor *row = listed("row", p->dtype, SHAPE(8), VALUES(0)), *index = index_of(VALUES(0, 1, 0));
+  tensor *x = view_of(row, "x", SHAPE(4, 8), STRIDES(0, row->strides[0]), 0);
+  tensor *source = listed("source", p->dtype, SHAPE(3, 8), VALUES(1));
+  tensor *sums = listed("sums", p->dtype, SHAPE(4, 1), VALUES(2, 1, 0));
+  tensor *out = apart("out", p->dtype, SHAPE(4, 8));
+  ref_copy(initial(sums), expected(out));
   run_index_add(x, index, source, out);
 }
 

@@ -18,7 +18,7 @@ static void expect_pair(tensor *out, long double second) {
 
 static void no_clamp(problem *p) {
   double low = p->round % 2 ? -100 : -INFINITY;
-  tensor *x = listed("x", p->dtype, SHAPE(2), VALUES(-1, low - 1));
+  tensor *x = listed("x", p->dtype, SHAPE(2), VALUES(isinf(low) ? -1 : 0, low));
   tensor *out = apart("out", p->dtype, SHAPE(2));
   expect_pair(out, low);
   run_log_softmax(x, 0, out);
@@ -136,6 +136,18 @@ static void ends_of_an_axis(problem *p) {
   run_index_select(x, index, out);
 }
 
+static void call_after_an_error(problem *p) {
+  tensor *x = counting("x", p->dtype, SHAPE(10)), *out = apart("out", p->dtype, SHAPE(1));
+  tensor *bad = index_of(VALUES(11)), *good = index_of(VALUES(1));
+  expect_listed(out, VALUES(1));
+  run_only_once();
+  while (next_run()) {
+    tsv_status status = tsv_index_select(context(), live(x), live(bad), 0, NULL, live(out));
+    refuse(status ? status : tsv_synchronize(context(), arena.device), TSV_ERROR_INDEX, "11");
+    submit(tsv_index_select(context(), live(x), live(good), 0, NULL, live(out)));
+  }
+}
+
 static void short_source(problem *p) {
   tensor *x = counting("x", p->dtype, SHAPE(4, 8)), *mask = mask_of(SHAPE(4, 1), VALUES(1, 0, 1));
   tensor *source = apart("source", p->dtype, SHAPE(2, 8)),
@@ -178,6 +190,7 @@ static const regime cases[] = {{"rows-of-minus-infinity", rows_of_minus_infinity
                                {"lowest-half", lowest_half, 2, LIGHT},
                                {"long-integers", long_integers, 2, LIGHT},
                                {"ends-of-an-axis", ends_of_an_axis, 6, LIGHT},
+                               {"call-after-an-error", call_after_an_error, 2, LIGHT},
                                {"short-source", short_source, 2, LIGHT},
                                {"scatter-gradients", scatter_gradients, 2, LIGHT},
                                {"gradient-of-one-slice", gradient_of_one_slice, 2, LIGHT},

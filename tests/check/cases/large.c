@@ -148,6 +148,14 @@ static tensor *backwards(const char *name, int64_t count) {
                  count - 1);
 }
 
+static const DLTensor *planned(const DLTensor *index, int64_t size) {
+  int64_t bytes = 0;
+  submit(tsv_index_plan_bytes(index, size, &bytes));
+  const DLTensor *plan = allocate_outside(TSV_UINT8, SHAPE(bytes));
+  submit(tsv_index_plan(NULL, index, size, NULL, plan));
+  return plan;
+}
+
 /* Each round reverses the rows with another kernel, which takes marked rows to marked rows. */
 static void indexing(problem *p) {
   enum { GATHER, SCALED_GATHER, ADD, PLANNED_ADD };
@@ -158,22 +166,19 @@ static void indexing(problem *p) {
                             .alpha = kernel == SCALED_GATHER ? 3 : 1};
   tsv_index_options options = {.struct_size = sizeof options,
                                .alpha = live(number("alpha", TSV_INT64, reference.alpha))};
-  int64_t bytes = 0;
-  submit(tsv_index_plan_bytes(live(index), ROWS, &bytes));
-  const DLTensor *x = large_bytes(1), *out = large_bytes(2),
-                 *plan = large(TSV_UINT8, SHAPE(bytes), 0);
+  const DLTensor *x = large_bytes(1), *out = large_bytes(2);
   ref_index_add_grad(initial(marks), &reference, expected(out_marks));
   while (next_run()) {
     copy_marks(INTO_LARGE, marks, x);
-    if (kernel == PLANNED_ADD) submit(tsv_index_plan(context(), live(index), ROWS, NULL, plan));
-    submit(kernel < ADD ? tsv_index_add_grad(context(), x, live(index), 0, &options, out)
-                        : tsv_index_select_grad(context(), x, kernel == ADD ? live(index) : plan, 0,
-                                                NULL, out));
+    const DLTensor *used = kernel == PLANNED_ADD ? planned(live(index), ROWS) : live(index);
+    submit(kernel < ADD ? tsv_index_add_grad(context(), x, used, 0, &options, out)
+                        : tsv_index_select_grad(context(), x, used, 0, NULL, out));
     copy_marks(OUT_OF_LARGE, out_marks, out);
   }
 }
 
-/* Adds a few indices, then many, into the marks of an axis of over 2^32, and selects them. */
+/* Adds a few indices, then many, then a plan of them, into the marks of an axis of over 2^32, and
+ * selects them. */
 static void long_axis(problem *p) {
   const int64_t count = p->round == 0 ? 600 : 20000, gap = 1 << 27;
   tensor *marks = apart("x", TSV_UINT8, SHAPE(MARKS)),
@@ -193,9 +198,33 @@ static void long_axis(problem *p) {
   ref_index_select(&expected(sums)->exact, &reference, expected(out));
   while (next_run()) {
     copy_marks(INTO_LARGE, marks, x);
-    submit(tsv_index_add(context(), x, live(index), live(source), 0, NULL, x));
-    submit(tsv_index_select(context(), x, live(index), 0, NULL, live(out)));
+    const DLTensor *used = p->round == 2 ? planned(live(index), x->shape[0]) : live(index);
+    submit(tsv_index_add(context(), x, used, live(source), 0, NULL, x));
+    submit(tsv_index_select(context(), x, used, 0, NULL, live(out)));
     copy_marks(OUT_OF_LARGE, sums, x);
+  }
+}
+
+/* Over 2^31 indices, then a plan of them. The unmarked ones add 1 to slice 0, and their number is a
+ * multiple of 256. */
+static void many_indices(problem *p) {
+  const ref_shape shape = SHAPE((MARKS - 1) * ((INT64_C(1) << 26) + 1001) + 1);
+  if (p->round == 1 && on_cpu()) skip("the CPU's plan would take 52 GB");
+  tensor *index_marks = backwards("index", MARKS), *x = apart("x", TSV_UINT8, SHAPE(MARKS));
+  tensor *source_marks = apart("source", TSV_UINT8, SHAPE(MARKS));
+  tensor *sums = apart("sums", TSV_UINT8, SHAPE(MARKS));
+  tensor *out_marks = apart("out", TSV_UINT8, SHAPE(MARKS));
+  const DLTensor *index = large(TSV_INT32, shape, 0), *slices = large(TSV_UINT8, shape, 1);
+  ref_indexing reference = {initial(index_marks), .alpha = 1};
+  ref_index_add(initial(x), &reference, initial(source_marks), expected(sums));
+  ref_index_select(initial(x), &reference, expected(out_marks));
+  while (next_run()) {
+    copy_marks(INTO_LARGE, index_marks, index);
+    copy_marks(INTO_LARGE, source_marks, slices);
+    const DLTensor *used = p->round == 1 ? planned(index, MARKS) : index;
+    submit(tsv_index_add(context(), live(x), used, slices, 0, NULL, live(sums)));
+    submit(tsv_index_select(context(), live(x), used, 0, NULL, slices));
+    copy_marks(OUT_OF_LARGE, out_marks, slices);
   }
 }
 
@@ -280,7 +309,8 @@ static const regime cases[] = {{"copy", copy, 2, LARGE},
                                {"masked_select", selection, 1, LARGE},
                                {"index-embedding-row", embedding_row, 1, LARGE},
                                {"index", indexing, 4, LARGE},
-                               {"index-long-axis", long_axis, 2, LARGE},
+                               {"index-long-axis", long_axis, 3, LARGE},
+                               {"index-many", many_indices, 2, LARGE},
                                {"log_softmax-flat", flat_logits, 1, LARGE},
                                {"log_softmax-long-row", one_long_row, 1, LARGE},
                                {"log_softmax_grad", softmax_gradient, 1, LARGE},
