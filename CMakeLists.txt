@@ -12,7 +12,7 @@ enable_language(C)
 
 set(TENSIEVE_CUDA AUTO CACHE STRING "Build the CUDA back end: ON, OFF, or AUTO where nvcc is found")
 set(TENSIEVE_CUDA_ARCHITECTURES "80-real;90" CACHE STRING "As in CMAKE_CUDA_ARCHITECTURES")
-set(TENSIEVE_CPU_PATHS "avx2;avx512;neon" CACHE STRING "The CPU paths to build besides portable")
+set(TENSIEVE_CPU_PATHS "portable;avx2;avx512;neon" CACHE STRING "The CPU code paths to build")
 option(TENSIEVE_PYTHON "Build the Python extension" OFF)
 option(TENSIEVE_TESTS "Build the tests and examples" ${PROJECT_IS_TOP_LEVEL})
 option(TENSIEVE_WERROR "Treat warnings as errors" OFF)

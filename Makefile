@@ -4,6 +4,10 @@
 #   make demo       each operation on the best device present, checked and timed
 #   make test       every test that this machine can run
 #   make test-gpu   the CUDA tests; fails if there is no device
+#   make test-large the cases over 2^31 elements, on each device present; needs 14 GB
+#   make test-sanitizers   the C tests under AddressSanitizer, UBSan and ThreadSanitizer (clang)
+#   make fuzz       libFuzzer on the C interface, for FUZZ_SECONDS
+#   make coverage   fails unless the C tests run 95% of the lines of src/ and backends/cpu/
 #   make bench      the benchmark; pass options as ARGS="--rows 'index_*'"
 #   make lint       formatters, linters and the type checker
 #
@@ -12,6 +16,10 @@
 
 BUILD ?= build
 JOBS ?= $(shell nproc)
+FUZZ_SECONDS ?= 1800
+FUZZ_CORPUS ?= $(BUILD)/corpus
+# Instrumented kernels are slow to compile, so those builds have one code path.
+CPU_PATHS ?= $(shell grep -qw avx2 /proc/cpuinfo && echo avx2 || echo portable)
 
 ifeq ($(origin PYTHON),command line)
 packages =
@@ -25,10 +33,18 @@ need = @command -v $(1) >/dev/null || { echo "$(1) was not found: install $(2)";
 configure = cmake -S . -B $(BUILD) $(addprefix -DPython_EXECUTABLE=,$(shell command -v $(PYTHON))) \
   $(CMAKE_ARGS)
 compile = cmake --build $(BUILD) --parallel $(JOBS)
+# $(call instrument,KIND,TARGETS,OPTIONS) builds those targets in $(BUILD)/KIND.
+instrument = cmake -S . -B $(BUILD)/$(1) $(CMAKE_ARGS) -DTENSIEVE_CUDA=OFF -DTENSIEVE_INSTRUMENT=$(1) \
+  '-DTENSIEVE_CPU_PATHS=$(CPU_PATHS)' $(3) && \
+  cmake --build $(BUILD)/$(1) --parallel $(JOBS) --target $(2)
+run_instrumented = ctest --test-dir $(BUILD)/$(1) --parallel $(JOBS) --output-on-failure \
+  --label-exclude gpu --tests-regex '$(2)'
+with_clang = -DCMAKE_C_COMPILER=clang
+need_clang = $(call need,clang,clang and libclang-rt-dev)
 c_files = $(shell find backends bench examples include python src tests -regex '.*\.\(c\|h\|cu\|cuh\)')
 
 MAKEFLAGS += --no-print-directory
-.PHONY: all library package demo test test-gpu bench lint clean
+.PHONY: all library package demo test test-gpu test-large test-sanitizers fuzz coverage bench lint clean
 .NOTPARALLEL:
 
 all: library
@@ -54,6 +70,34 @@ test-gpu: $(call packages,test) package
 	$(BUILD)/bin/quickstart cuda
 	ctest --test-dir $(BUILD) --parallel $(JOBS) --output-on-failure --label-regex gpu
 	$(with_package) -m pytest -n $(JOBS) -m gpu
+
+# Status 77 says that there is no such device.
+test-large: library
+	@for device in cpu cuda opencl; do \
+	  $(BUILD)/bin/tensieve-check --large --device $$device || test $$? = 77 || exit 1; \
+	done
+
+test-sanitizers:
+	$(need_clang)
+	$(call instrument,address,tensieve-check tensieve-fuzz unit-tests,$(with_clang))
+	$(call run_instrumented,address,^check-(portable|avx|neon)|^unit|^fuzz)
+	$(call instrument,thread,test_threads test_plugins,$(with_clang))
+	$(call run_instrumented,thread,^unit.(threads|plugins))
+
+fuzz:
+	$(need_clang)
+	$(call instrument,address,tensieve-fuzz,$(with_clang))
+	mkdir -p $(FUZZ_CORPUS)
+	$(BUILD)/address/bin/tensieve-fuzz -max_total_time=$(FUZZ_SECONDS) -max_len=512 -len_control=0 \
+	  -timeout=120 -entropic_scale_per_exec_time=1 -print_final_stats=1 \
+	  -artifact_prefix=$(BUILD)/ $(FUZZ_CORPUS)
+
+coverage: $(call packages,coverage)
+	$(call instrument,coverage,tensieve-check unit-tests,-DCMAKE_C_COMPILER=gcc)
+	find $(BUILD)/coverage -name '*.gcda' -delete
+	$(call run_instrumented,coverage,^check-(portable|avx|neon)|^unit)
+	$(PYTHON) -m gcovr $(BUILD)/coverage --filter src/ --filter backends/cpu/ --merge-lines \
+	  --gcov-suspicious-hits-threshold 0 --fail-under-line 95
 
 bench: $(call packages,bench) package
 	$(compile) --target tensieve-bench-peers

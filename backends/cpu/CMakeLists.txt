@@ -14,7 +14,7 @@ add_cpu_objects(tensieve_cpu backend.c ${shared_sources})
 set(objects $<TARGET_OBJECTS:tensieve_cpu>)
 
 function(add_isa isa)
-  if(NOT isa STREQUAL portable AND NOT isa IN_LIST TENSIEVE_CPU_PATHS)
+  if(NOT isa IN_LIST TENSIEVE_CPU_PATHS)
     return()
   endif()
   add_cpu_objects(tensieve_cpu_${isa} kernels.c ${kernel_sources})

@@ -16,18 +16,23 @@ typedef struct code_path {
 static code_path chosen;
 
 /* __builtin_cpu_supports also checks that the operating system saves the registers. */
+#if defined(TSV_HAS_AVX2) || defined(TSV_HAS_AVX512)
+static bool has_avx2(void) {
+  return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") &&
+         __builtin_cpu_supports("bmi") && __builtin_cpu_supports("bmi2");
+}
+#endif
+
 static const cpu_kernels *avx2_kernels(void) {
 #ifdef TSV_HAS_AVX2
-  if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") &&
-      __builtin_cpu_supports("bmi") && __builtin_cpu_supports("bmi2"))
-    return &tsv_avx2_kernels;
+  if (has_avx2()) return &tsv_avx2_kernels;
 #endif
   return NULL;
 }
 
 static const cpu_kernels *avx512_kernels(void) {
 #ifdef TSV_HAS_AVX512
-  if (avx2_kernels() && __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
+  if (has_avx2() && __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
       __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl"))
     return &tsv_avx512_kernels;
 #endif
@@ -42,11 +47,19 @@ static const cpu_kernels *neon_kernels(void) {
 #endif
 }
 
+static const cpu_kernels *portable_kernels(void) {
+#ifdef TSV_HAS_PORTABLE
+  return &tsv_portable_kernels;
+#else
+  return NULL;
+#endif
+}
+
 static tsv_status start(const tsv_call *call, int32_t *device_count) {
   const code_path paths[] = {{"avx512", 2, avx512_kernels()},
                              {"avx2", 1, avx2_kernels()},
                              {"neon", 1, neon_kernels()},
-                             {"portable", 0, &tsv_portable_kernels}};
+                             {"portable", 0, portable_kernels()}};
   const char *cap = getenv("TENSIEVE_ISA");
   if (!cap || !*cap) cap = paths[0].name;
 
@@ -57,12 +70,14 @@ static tsv_status start(const tsv_call *call, int32_t *device_count) {
     return call->fail(call, TSV_ERROR_VALUE,
                       "TENSIEVE_ISA is \"%s\"; it must be portable, avx2, avx512 or neon", cap);
 
-  const code_path *best = paths;
-  while (!best->kernels || best->level > named->level)
-    best++;
-  chosen = *best;
-  *device_count = 1;
-  return TSV_OK;
+  for (size_t k = 0; k < sizeof paths / sizeof *paths; k++) {
+    if (!paths[k].kernels || paths[k].level > named->level) continue;
+    chosen = paths[k];
+    *device_count = 1;
+    return TSV_OK;
+  }
+  return call->fail(call, TSV_ERROR_UNSUPPORTED,
+                    "this build has no code path up to %s that this processor can run", cap);
 }
 
 static const char *describe(int32_t device) {
