@@ -6,16 +6,85 @@
 
 /* A consumer may let go on any thread, and after Python has ended, so this needs no GIL. */
 typedef struct block {
+  DLTensor storage; /* the bytes, as tsv_tensor_alloc made them */
   DLTensor tensor;
-  int64_t strides[TSV_MAX_RANK]; /* since DLPack 1.2 they cannot be left out */
+  int64_t shape[TSV_MAX_RANK], strides[TSV_MAX_RANK];
   atomic_long shares;
+  bool lent; /* to a consumer, whose work on it may be on any stream */
 } block;
 
 static void drop_share(block *memory) {
   if (--memory->shares > 0) return;
-  tsv_tensor_free(&memory->tensor);
+  tsv_tensor_free(&memory->storage);
   free(memory);
 }
+
+/* Freeing may wait for the device. */
+static void drop_share_without_gil(block *memory) {
+  PyThreadState *thread = PyEval_SaveThread();
+  drop_share(memory);
+  PyEval_RestoreThread(thread);
+}
+
+/* ---- Spare blocks ----------------------------------------------------------------------------
+ * A driver's allocation costs more than most kernels, so a dropped array's block is kept for the
+ * next of its size. All work on a block that was never lent is in order on the default stream. */
+
+enum { MAX_SPARES = 32, MAX_SPARE_BYTES = 1 << 30 };
+
+/* Oldest first, and guarded by the GIL. */
+static block *spares[MAX_SPARES];
+static int spare_count;
+static int64_t spare_bytes;
+
+static int64_t bytes_of(const block *memory) { return memory->storage.shape[0]; }
+
+static block *remove_spare(int place) {
+  block *memory = spares[place];
+  for (spare_count--; place < spare_count; place++)
+    spares[place] = spares[place + 1];
+  spare_bytes -= bytes_of(memory);
+  return memory;
+}
+
+static void keep_spare(block *memory) {
+  while (spare_count == MAX_SPARES || spare_bytes + bytes_of(memory) > MAX_SPARE_BYTES)
+    drop_share_without_gil(remove_spare(0));
+  spares[spare_count++] = memory;
+  spare_bytes += bytes_of(memory);
+}
+
+/* A block with one share. */
+static block *obtain_block(DLDevice device, int64_t bytes) {
+  for (int place = spare_count - 1; place >= 0; place--)
+    if (bytes_of(spares[place]) == bytes && py_same_device(spares[place]->storage.device, device))
+      return remove_spare(place);
+
+  DLTensor storage;
+  tsv_status status = tsv_tensor_alloc(device, TSV_UINT8, 1, &bytes, &storage);
+  while (status == TSV_ERROR_MEMORY && spare_count > 0) {
+    drop_share_without_gil(remove_spare(0));
+    status = tsv_tensor_alloc(device, TSV_UINT8, 1, &bytes, &storage);
+  }
+  if (!py_check(status)) return NULL;
+  block *memory = malloc(sizeof *memory);
+  if (memory) {
+    *memory = (block){.storage = storage, .shares = 1};
+  } else {
+    tsv_tensor_free(&storage);
+    PyErr_NoMemory();
+  }
+  return memory;
+}
+
+static void release_block(block *memory) {
+  if (memory->lent || bytes_of(memory) > MAX_SPARE_BYTES)
+    drop_share_without_gil(memory);
+  else
+    keep_spare(memory);
+}
+
+/* ---- Capsules -------------------------------------------------------------------------------- */
 
 static void delete_versioned(DLManagedTensorVersioned *managed) {
   drop_share(managed->manager_ctx);
@@ -32,71 +101,63 @@ static void destroy_capsule(PyObject *capsule) {
   const bool versioned = PyCapsule_IsValid(capsule, VERSIONED_CAPSULE);
   if (!versioned && !PyCapsule_IsValid(capsule, UNVERSIONED_CAPSULE)) return;
   void *managed = PyCapsule_GetPointer(capsule, PyCapsule_GetName(capsule));
-  PyThreadState *thread = PyEval_SaveThread(); /* freeing may wait for the device */
-  if (versioned)
-    delete_versioned(managed);
-  else
-    delete_unversioned(managed);
-  PyEval_RestoreThread(thread);
+  release_block(versioned ? ((DLManagedTensorVersioned *)managed)->manager_ctx
+                          : ((DLManagedTensor *)managed)->manager_ctx);
+  free(managed);
 }
 
-static PyObject *new_share(block *memory, bool versioned, uint64_t flags) {
+/* Takes over one share of `memory`. */
+static PyObject *new_capsule(block *memory, bool versioned, uint64_t flags) {
   union {
     DLManagedTensorVersioned versioned;
     DLManagedTensor unversioned;
   } *managed = malloc(sizeof *managed);
-  if (!managed) return PyErr_NoMemory();
-  if (versioned)
-    managed->versioned = (DLManagedTensorVersioned){{DLPACK_MAJOR_VERSION, DLPACK_MINOR_VERSION},
-                                                    memory,
-                                                    delete_versioned,
-                                                    flags,
-                                                    memory->tensor};
-  else
+  const DLPackVersion version = {DLPACK_MAJOR_VERSION, DLPACK_MINOR_VERSION};
+  if (managed && versioned)
+    managed->versioned =
+        (DLManagedTensorVersioned){version, memory, delete_versioned, flags, memory->tensor};
+  else if (managed)
     managed->unversioned = (DLManagedTensor){memory->tensor, memory, delete_unversioned};
 
-  PyObject *capsule =
-      PyCapsule_New(managed, versioned ? VERSIONED_CAPSULE : UNVERSIONED_CAPSULE, destroy_capsule);
-  if (capsule)
-    memory->shares++;
-  else
-    free(managed);
-  return capsule;
+  const char *name = versioned ? VERSIONED_CAPSULE : UNVERSIONED_CAPSULE;
+  PyObject *capsule = managed ? PyCapsule_New(managed, name, destroy_capsule) : PyErr_NoMemory();
+  if (capsule) return capsule;
+  free(managed);
+  drop_share(memory);
+  return NULL;
 }
 
-static void set_row_major_strides(block *memory) {
-  DLTensor *tensor = &memory->tensor;
-  tensor->strides = memory->strides;
+/* Since DLPack 1.2 even row-major strides are spelt out. */
+static void describe_tensor(block *memory, const py_shape *shape, tsv_dtype dtype) {
+  memory->tensor = tsv_host_tensor(memory->storage.data, dtype, shape->rank, memory->shape);
+  memory->tensor.device = memory->storage.device;
+  memory->tensor.strides = memory->strides;
   int64_t stride = 1;
-  for (int axis = tensor->ndim - 1; axis >= 0; axis--) {
-    tensor->strides[axis] = stride;
-    if (tensor->data) stride *= tensor->shape[axis];
+  for (int axis = shape->rank - 1; axis >= 0; stride *= memory->shape[axis--]) {
+    memory->shape[axis] = shape->extents[axis];
+    memory->strides[axis] = stride;
   }
 }
 
+/* The shape is that of a tensor or of a result, so it has been checked. */
 PyObject *py_allocate_capsule(PyObject *Py_UNUSED(module), PyObject *values) {
   PyObject *extents, *dtype_name;
   int device_type, device_id;
   if (!PyArg_ParseTuple(values, "O!Uii", &PyTuple_Type, &extents, &dtype_name, &device_type,
                         &device_id))
     return NULL;
-  py_shape shape = {0};
-  for (; shape.rank < PyTuple_Size(extents) && shape.rank < TSV_MAX_RANK; shape.rank++)
-    shape.extents[shape.rank] = PyLong_AsLongLong(PyTuple_GetItem(extents, shape.rank));
   const tsv_dtype dtype = py_dtype_named(dtype_name);
-  if (PyErr_Occurred()) return NULL;
-
-  block *memory = calloc(1, sizeof *memory);
-  if (!memory) return PyErr_NoMemory();
-  memory->shares = 1;
-  const DLDevice device = {(DLDeviceType)device_type, device_id};
-  PyObject *allocated = NULL;
-  if (py_check(tsv_tensor_alloc(device, dtype, shape.rank, shape.extents, &memory->tensor))) {
-    set_row_major_strides(memory);
-    allocated = Py_BuildValue("Ns", new_share(memory, true, 0), tsv_device_name(device));
+  int64_t bytes = (int64_t)tsv_dtype_size(dtype);
+  py_shape shape = {0};
+  for (; shape.rank < PyTuple_Size(extents) && shape.rank < TSV_MAX_RANK; shape.rank++) {
+    shape.extents[shape.rank] = PyLong_AsLongLong(PyTuple_GetItem(extents, shape.rank));
+    bytes *= shape.extents[shape.rank];
   }
-  drop_share(memory);
-  return allocated;
+  const DLDevice device = {(DLDeviceType)device_type, device_id};
+  block *memory = PyErr_Occurred() ? NULL : obtain_block(device, bytes);
+  if (!memory) return NULL;
+  describe_tensor(memory, &shape, dtype);
+  return Py_BuildValue("Ns", new_capsule(memory, true, 0), tsv_device_name(device));
 }
 
 PyObject *py_share_capsule(PyObject *Py_UNUSED(module), PyObject *values) {
@@ -105,5 +166,8 @@ PyObject *py_share_capsule(PyObject *Py_UNUSED(module), PyObject *values) {
   if (!PyArg_ParseTuple(values, "Opp", &capsule, &versioned, &copied)) return NULL;
   const DLManagedTensorVersioned *managed = PyCapsule_GetPointer(capsule, VERSIONED_CAPSULE);
   if (!managed) return NULL;
-  return new_share(managed->manager_ctx, versioned, copied ? DLPACK_FLAG_BITMASK_IS_COPIED : 0);
+  block *memory = managed->manager_ctx;
+  memory->lent = true;
+  memory->shares++;
+  return new_capsule(memory, versioned, copied ? DLPACK_FLAG_BITMASK_IS_COPIED : 0);
 }

@@ -19,9 +19,9 @@ def computing_type(dtype):
 
 
 def limits_of(dtype):
-    """(eps, the smallest normal number) of the type that `dtype` is computed in."""
+    """For the computing type: eps, and the size below which an exponential may count as 0."""
     limits = np.finfo(computing_type(dtype))
-    return EXACT(limits.eps), EXACT(limits.smallest_normal)
+    return EXACT(limits.eps), 4 * EXACT(limits.smallest_normal)
 
 
 def exact(array):

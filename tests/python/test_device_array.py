@@ -153,6 +153,37 @@ def test_a_consumer_keeps_the_memory_alive(own):
     NumPy().check(fetched, X)
 
 
+def handle_of(array):
+    return Managed.copied_from(array._capsule).data
+
+
+def test_a_dropped_block_is_used_again(own):
+    handle = handle_of(tensieve.to_device(X, own.device))
+    x = tensieve.to_device(X.view("int16").T, own.device)
+    assert handle_of(x) == handle
+    own.check(x, X.view("int16").T)
+
+
+def test_spare_blocks_are_bounded_and_give_way(example):
+    script = """
+        import resource, pytest, tensieve
+        empty = lambda megabytes: tensieve._array.empty((megabytes << 20,), "uint8", 12, 0)
+        in_use = lambda: int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
+        empty(0)
+        start = in_use()
+        empty(200).__dlpack__()
+        assert in_use() - start < 100 << 20, "a block that was lent is not kept"
+        for megabytes in [*range(1, 40), *range(300, 310), 1100]:
+            empty(megabytes)
+        assert 900 << 20 < in_use() - start < 1100 << 20
+        resource.setrlimit(resource.RLIMIT_AS, (start + (1200 << 20),) * 2)
+        empty(1000)
+        with pytest.raises(MemoryError):
+            empty(2000)
+    """
+    run_script(script, TENSIEVE_PLUGINS=str(EXAMPLE_PLUGIN))
+
+
 class Stranger:
     """Speaks only DLPack, and notes what it is asked."""
 
