@@ -57,6 +57,17 @@ def any_kind(request):
     return KINDS[request.param]()
 
 
+@pytest.fixture(scope="session")
+def op_db():
+    """PyTorch's OpInfos. The import takes seconds, so only a process that needs it makes it."""
+    torch = pytest.importorskip("torch")
+    pytest.importorskip("expecttest")
+    # The import would otherwise forbid every later test to set torch.backends' flags.
+    with torch.backends.__allow_nonbracketed_mutation():
+        from torch.testing._internal.common_methods_invocations import op_db
+    return op_db
+
+
 @pytest.fixture(autouse=True)
 def no_late_error():
     """Blames an error that is found late on the test that caused it."""

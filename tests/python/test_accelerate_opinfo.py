@@ -31,10 +31,7 @@ REACHED = {
 
 
 @pytest.fixture(scope="module")
-def op_infos():
-    pytest.importorskip("expecttest")
-    from torch.testing._internal.common_methods_invocations import op_db
-
+def op_infos(op_db):
     return {op.full_name: op for op in op_db}
 
 
