@@ -28,9 +28,11 @@ foreach(name ${files})
 endforeach()
 
 # The library, here a part of the extension, looks for back ends beside itself.
-if(TARGET tensieve_cuda)
-  copy_into_package($<TARGET_FILE:tensieve_cuda> tensieve-cuda.so)
-  install(TARGETS tensieve_cuda DESTINATION tensieve COMPONENT python EXCLUDE_FROM_ALL)
-endif()
+foreach(backend cuda opencl)
+  if(TARGET tensieve_${backend})
+    copy_into_package($<TARGET_FILE:tensieve_${backend}> tensieve-${backend}.so)
+    install(TARGETS tensieve_${backend} DESTINATION tensieve COMPONENT python EXCLUDE_FROM_ALL)
+  endif()
+endforeach()
 
 add_custom_target(tensieve_python ALL DEPENDS tensieve_native ${copies})

@@ -10,7 +10,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { MAX_BACKENDS = 32, BUILT_IN = 2 };
+enum { MAX_BACKENDS = 32, BUILT_IN = 3 };
 
 /* Written under the lock, and read without it once `started` is set. */
 typedef struct slot {
@@ -27,6 +27,7 @@ typedef struct slot {
 static slot slots[MAX_BACKENDS] = {
     {.name = "cpu", .device_type = kDLCPU},
     {.name = "cuda", .device_type = kDLCUDA, .module = "tensieve-cuda.so"},
+    {.name = "opencl", .device_type = kDLOpenCL, .module = "tensieve-opencl.so"},
 };
 static atomic_int slot_count = BUILT_IN;
 static atomic_bool environment_loaded;

@@ -1,0 +1,54 @@
+/* The table of the OpenCL back end. A handle is a cl_mem, and a stream is a cl_command_queue. */
+#include "kernels.h"
+#include "runtime/memory.h"
+#include "runtime/queue.h"
+
+static const struct {
+  tsv_kernel_function run;
+  bool computes; /* the others move float64 as bits, which any device can */
+} kernels[] = {
+    [TSV_KERNEL_COPY] = {run_copy, false},
+    [TSV_KERNEL_SELECT] = {run_select, false},
+    [TSV_KERNEL_MASKED_SUM] = {run_masked_sum, true},
+    [TSV_KERNEL_MASK_SCAN] = {run_mask_scan, false},
+    [TSV_KERNEL_COMPACT] = {run_compact, false},
+    [TSV_KERNEL_SPREAD] = {run_spread, false},
+    [TSV_KERNEL_INDEX_GROUP] = {run_index_group, false},
+    [TSV_KERNEL_GATHER] = {run_gather, false},
+    [TSV_KERNEL_SCALED_GATHER] = {run_gather, true},
+    [TSV_KERNEL_INDEX_ADD] = {run_index_add, true},
+    [TSV_KERNEL_LOG_SOFTMAX] = {run_log_softmax, true},
+    [TSV_KERNEL_LOG_SOFTMAX_GRAD] = {run_log_softmax_grad, true},
+    [TSV_KERNEL_TARGET_LOG_PROB] = {run_target_log_prob, true},
+    [TSV_KERNEL_TARGET_LOG_PROB_GRAD] = {run_target_log_prob_grad, true},
+};
+
+static tsv_kernel_function find_kernel(int32_t number, tsv_kernel kernel, tsv_dtype dtype) {
+  if ((size_t)kernel >= LENGTH(kernels)) return NULL;
+  const bool needs_float64 = kernels[kernel].computes && dtype == TSV_FLOAT64;
+  return needs_float64 && !device_at(number)->has_float64 ? NULL : kernels[kernel].run;
+}
+
+static const char *describe(int32_t number) { return device_at(number)->model; }
+
+const tsv_backend *tsv_backend_table(void) {
+  static const tsv_backend table = {
+      .struct_size = sizeof table,
+      .abi_major = TSV_BACKEND_ABI_MAJOR,
+      .name = "opencl",
+      .device_type = kDLOpenCL,
+      .start = find_devices,
+      .describe = describe,
+      .find_kernel = find_kernel,
+      .alloc = allocate_block,
+      .free = free_block,
+      .upload = upload,
+      .download = download,
+      .scan_bytes = scan_bytes,
+      .grouping_bytes = grouping_bytes,
+      .synchronize = synchronize,
+      .take_fault = take_fault,
+      .resolve = resolve_buffer,
+  };
+  return &table;
+}

@@ -1,0 +1,134 @@
+/* Arithmetic on packets. A `number` has the type in which elements are added. */
+#ifndef NUMBER_CL
+#define NUMBER_CL
+
+#include "common/packet.cl"
+
+#if defined IS_REAL && WIDTH == 8
+#pragma OPENCL EXTENSION cl_khr_fp64 : enable
+#define NUMBER double
+#elif defined IS_BOOLEAN || defined IS_INTEGER
+#define NUMBER JOIN(u, SIGNED)
+#else
+#define HAS_HALVES
+#define NUMBER float
+#endif
+
+typedef NUMBER number;
+typedef VECTOR(NUMBER) numbers;
+
+typedef union number_lanes {
+  numbers all;
+  number of[LANES];
+  uint4 words[sizeof(numbers) / PACKET_BYTES];
+} number_lanes;
+
+#ifdef HAS_HALVES
+/* 16-bit floats are converted through their bits, so no extension is needed, and no step has a
+ * subnormal float32 that a device might flush. Rounding is to the nearest, with ties to even. */
+typedef VECTOR(ushort) halves;
+typedef VECTOR(uint) bits;
+
+INLINE numbers from_bfloat16(halves value) { return AS(float)(CONVERT(uint)(value) << 16); }
+
+INLINE halves to_bfloat16(numbers value) {
+  const bits exact = AS(uint)(value), rounded = exact + 0x7fffu + (exact >> 16 & 1u);
+  return CONVERT(ushort)(select(rounded, (bits)0x7fff0000u, value != value) >> 16);
+}
+
+INLINE numbers from_float16(halves value) {
+  const bits given = CONVERT(uint)(value), size = given & 0x7fffu;
+  const bits bias = select((bits)(112u << 23), (bits)(224u << 23), size >= 0x7c00u);
+  const bits subnormal = AS(uint)(CONVERT(float)(size) * 0x1p-24f);
+  return AS(float)(select((size << 13) + bias, subnormal, size < 0x400u) | (given ^ size) << 16);
+}
+
+INLINE halves to_float16(numbers value) {
+  const bits size = AS(uint)(fabs(value)), sign = AS(uint)(value) >> 16 & 0x8000u;
+  const bits normal = (size - (112u << 23) + 0xfffu + (size >> 13 & 1u)) >> 13;
+  /* The floats next to 0.5 are as far apart as the subnormal halves, so the sum rounds for us. */
+  const bits subnormal = AS(uint)(fabs(value) + 0.5f) - as_uint(0.5f);
+  const bits finite = select(min(normal, 0x7c00u), subnormal, size < 113u << 23);
+  return CONVERT(ushort)(select(finite, (bits)0x7e00u, value != value) | sign);
+}
+#endif
+
+#if defined IS_BFLOAT16
+INLINE numbers unpack(uint4 words) { return from_bfloat16(as_ushort8(words)); }
+INLINE uint4 pack(numbers value) { return as_uint4(to_bfloat16(value)); }
+#elif defined IS_FLOAT16
+INLINE numbers unpack(uint4 words) { return from_float16(as_ushort8(words)); }
+INLINE uint4 pack(numbers value) { return as_uint4(to_float16(value)); }
+#elif defined IS_BOOLEAN
+INLINE numbers unpack(uint4 words) { return min(as_uchar16(words), (uchar)1); }
+INLINE uint4 pack(numbers value) { return as_uint4(value); }
+#else
+INLINE numbers unpack(uint4 words) { return AS(NUMBER)(words); }
+INLINE uint4 pack(numbers value) { return as_uint4(value); }
+#endif
+
+#ifdef IS_BOOLEAN
+#define PLUS(a, b) ((a) | (b))
+#else
+#define PLUS(a, b) ((a) + (b))
+#endif
+
+/* Changes no bit of what it is added to: for floats that is -0. */
+#define NOTHING ((number)-0.0f)
+
+INLINE number number_of(immediate value) {
+  number_lanes repeated;
+  repeated.words[0] = words_of(value);
+  return repeated.of[0];
+}
+
+/* The sum of the lanes, in a balanced tree. */
+BULKY number add_lanes(numbers value) {
+  number_lanes sums = {value};
+  UNROLLED for (int half_way = LANES / 2; half_way > 0; half_way /= 2) {
+    UNROLLED for (int i = 0; i < half_way; i++) sums.of[i] =
+        PLUS(sums.of[i], sums.of[i + half_way]);
+  }
+  return sums.of[0];
+}
+
+/* `format` is one of AS_ELEMENTS and its kin. Only float32 programs round to 16 bits. */
+#if defined HAS_HALVES && WIDTH == 2
+BULKY void store_numbers(output at, long step, int count, numbers value, int format) {
+  if (format == AS_ELEMENTS) {
+    store_packet(at, step, count, pack(value));
+  } else if (is_vector(at, step, count, sizeof(float))) {
+    ((global float4 *)at)[0] = value.lo;
+    ((global float4 *)at)[1] = value.hi;
+  } else {
+    const number_lanes wide = {value};
+    UNROLLED for (int i = 0; i < LANES; i++) {
+      if (i < count) *(global float *)(at + i * step) = wide.of[i];
+    }
+  }
+}
+#elif defined HAS_HALVES
+BULKY void store_numbers(output at, long step, int count, numbers value, int format) {
+  if (format == AS_ELEMENTS || format == AS_NUMBERS) {
+    store_packet(at, step, count, pack(value));
+    return;
+  }
+  const union {
+    halves all;
+    ushort of[LANES];
+  } narrow = {format == AS_FLOAT16 ? to_float16(value) : to_bfloat16(value)};
+  if (is_vector(at, step, count, sizeof(ushort))) {
+    *(global halves *)at = narrow.all;
+    return;
+  }
+  UNROLLED for (int i = 0; i < LANES; i++) {
+    if (i < count) *(global ushort *)(at + i * step) = narrow.of[i];
+  }
+}
+#else
+BULKY void store_numbers(output at, long step, int count, numbers value, int format) {
+  store_packet(at, step, count, pack(value));
+}
+#endif
+
+#endif

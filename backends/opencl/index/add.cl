@@ -1,0 +1,117 @@
+/* index_add in the contract's order, from a grouping.
+ *
+ * A list is cut into runs of 256 terms, those into spans of 256 runs, and so on; at level n a piece
+ * has 256^n terms. One accumulator goes through the first piece of each level, and the other pieces
+ * are summed beforehand, lowest level first. Of those, at most one begins within any aligned window
+ * of 256^n sorted keys, and that window's number says where its partial sum is kept. */
+#include "common/number.cl"
+#include "index/indices.cl"
+
+/* So many terms are loaded before any is added. */
+enum { TERMS_IN_FLIGHT = 4 };
+
+/* Some of the sorted keys, all of which name `slice`. */
+typedef struct list {
+  long begin, end;
+  ulong slice;
+} list;
+
+/* The list of a slice or of a sorted key. It stays in bounds whatever the grouping holds. */
+INLINE list list_at(const indices *index, input grouping, long owner, ulong slice) {
+  const list_ends ends = ((global const list_ends *)(grouping + index->grouping.lists))[owner];
+  return (list){min(ends.x, (key)index->count), min(ends.y, (key)index->count), slice};
+}
+
+INLINE list list_around(const indices *index, input grouping, long slot) {
+  const ulong slice = keys_at(grouping, index->grouping.keys)[slot];
+  if (slice >= (ulong)index->size) return (list){0, 0, 0};
+  return list_at(index, grouping, slices_own(index) ? slice : slot, slice);
+}
+
+/* All the terms of an owner. Of the sorted keys in a list, only the first owns it. */
+BULKY list owned_list(const indices *index, input grouping, long owner) {
+  if (slices_own(index)) return list_at(index, grouping, owner, owner);
+  const list found = list_around(index, grouping, owner);
+  return found.begin == owner ? found : (list){0, 0, 0};
+}
+
+/* The piece that begins within this window and is not the first of its list, if there is one. */
+BULKY list later_piece(const indices *index, input grouping, long window, int level) {
+  const long span = 1L << level * RUN_BITS, slot = window * span;
+  const list found = list_around(index, grouping, slot);
+  if (found.begin >= slot) return (list){0, 0, 0};
+  const long begin = found.begin + ((slot - found.begin + span - 1) & -span);
+  return (list){begin, min(found.end, begin + span), found.slice};
+}
+
+/* Partial sums are kept by level, then window, then packet. */
+INLINE long partial_place(const slice_job *job, int level, long window, long packet) {
+  for (int lower = 1; lower < level; lower++)
+    window += ((job->index.count - 1) >> lower * RUN_BITS) + 1;
+  return window * job->slice.count + packet;
+}
+
+BULKY numbers add_first_run(const slice_job *job, numbers sum, list terms, input source, int count,
+                            input grouping) {
+  global const key *positions = keys_at(grouping, job->index.grouping.positions) + terms.begin;
+  const int length = min(terms.end - terms.begin, 1L << RUN_BITS);
+  const number alpha = number_of(job->alpha);
+  for (int done = 0; done < length; done += TERMS_IN_FLIGHT) {
+    key from[TERMS_IN_FLIGHT];
+    uint4 words[TERMS_IN_FLIGHT];
+    UNROLLED for (int i = 0; i < TERMS_IN_FLIGHT; i++) {
+      from[i] = min(positions[min(done + i, length - 1)], (key)(job->index.count - 1));
+    }
+    UNROLLED for (int i = 0; i < TERMS_IN_FLIGHT; i++) {
+      words[i] = load_packet(source + (long)from[i] * job->strides.of[SLICE_SOURCE],
+                             job->slice.steps.of[SLICE_SOURCE], count);
+    }
+    UNROLLED for (int i = 0; i < TERMS_IN_FLIGHT; i++) {
+      if (done + i < length) sum = PLUS(sum, alpha * unpack(words[i]));
+    }
+  }
+  return sum;
+}
+
+BULKY numbers add_later_pieces(const slice_job *job, numbers sum, list terms,
+                               global const numbers *partials, long packet) {
+  long left = (terms.end - terms.begin - 1) >> RUN_BITS;
+  for (int level = 1; left > 0; level++, left >>= RUN_BITS) {
+    global const numbers *first =
+        partials + partial_place(job, level, terms.begin >> level * RUN_BITS, packet);
+    const int later = min(left, (1L << RUN_BITS) - 1);
+    for (int piece = 1; piece <= later; piece++)
+      sum = PLUS(sum, first[piece * job->slice.count]);
+  }
+  return sum;
+}
+
+/* A work-item owns a packet: at level 0 of an owner's slice, and above it of a window's piece. */
+KERNEL add_lists(const slice_job job, output out, input x, input source, input grouping,
+                 global numbers *partials, faults record, spill spilled) {
+  const long item = item_id(job.grid);
+  if (item >= job.grid.items) return;
+  const woven own = unweave(job.order, item);
+  const indices *index = &job.index;
+  const int level = job.level;
+  list terms = {0, 0, own.position};
+  if (is_sound(index, grouping, record, item == 0))
+    terms = level == 0 ? owned_list(index, grouping, own.position)
+                       : later_piece(index, grouping, own.position, level);
+  const bool named = terms.begin < terms.end;
+  if (!named && (level > 0 || job.in_place)) return;
+
+  const place packet = locate(&job.slice.walk, spilled, own.place);
+  const offsets at = advance(packet.at, terms.slice, job.strides), steps = job.slice.steps;
+  const int count = lanes_at(&job.slice, packet);
+  uint4 words = 0;
+  if (level == 0 && x) words = load_packet(x + at.of[SLICE_X], steps.of[SLICE_X], count);
+  if (named) {
+    numbers sum = level == 0 ? unpack(words) : (numbers)NOTHING;
+    sum = add_first_run(&job, sum, terms, source + packet.at.of[SLICE_SOURCE], count, grouping);
+    sum = add_later_pieces(&job, sum, terms, partials, own.place);
+    if (level > 0) partials[partial_place(&job, level, own.position, own.place)] = sum;
+    words = pack(sum);
+  }
+  if (level == 0) store_packet(out + at.of[SLICE_OUT], steps.of[SLICE_OUT], count, words);
+}

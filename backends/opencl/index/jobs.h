@@ -1,0 +1,62 @@
+#ifndef TSV_OPENCL_INDEX_JOBS_H
+#define TSV_OPENCL_INDEX_JOBS_H
+
+#include "common/jobs.h"
+
+/* As tsv_negative. */
+enum { NEGATIVE_WRAP, NEGATIVE_ERROR, NEGATIVE_SKIP };
+
+/* An index's key is the slice that it names, or the size of the axis if it names none. Keys and
+ * positions have 32 bits where they fit, and 64 otherwise.
+ *
+ * A grouping holds this header; each index's key; the keys in order; where each of those came from,
+ * rising among equal keys; and the two ends of each owner's list of equal keys. The owners are the
+ * slices or, if those outnumber the indices, the sorted keys. */
+typedef struct grouping_header {
+  cl_long count, size;
+} grouping_header;
+
+typedef struct grouping_layout {
+  cl_long header, snapshot, keys, positions, lists; /* offsets */
+} grouping_layout;
+
+/* The caller's indices, or a grouping of them. */
+typedef struct indices {
+  cl_long count, size;
+  cl_long grouped;
+  cl_long offset, stride, width, negative; /* of the caller's */
+  grouping_layout grouping;
+  fault_sink sink;
+} indices;
+
+typedef struct grouping_job {
+  grid grid;
+  indices index;
+} grouping_job;
+
+/* A pass of the sort goes by one digit of the keys. A work-item holds this many bytes of them. */
+enum { DIGIT_BITS = 5, DIGITS = 1 << DIGIT_BITS, SORT_ITEM_BYTES = 32 };
+
+/* The table has a row for each digit: its count in each tile, and then its total. */
+typedef struct sort_job {
+  grid grid;
+  cl_long count, tiles, shift;
+  cl_long from_keys, from_positions, to_keys, to_positions, table; /* offsets */
+} sort_job;
+
+enum { SLICE_OUT, SLICE_X, SLICE_SOURCE };
+
+/* TSV_INDEX_ADD_RUN is 2^RUN_BITS. */
+enum { RUN_BITS = 8 };
+
+typedef struct slice_job {
+  grid grid;
+  indices index;
+  packets slice;
+  offsets strides; /* from slice to slice */
+  weave order;     /* of slices and packets */
+  immediate alpha;
+  cl_long level, in_place; /* for index_add */
+} slice_job;
+
+#endif

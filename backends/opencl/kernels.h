@@ -1,0 +1,27 @@
+/* The back end's kernels, as its table hands them out. */
+#ifndef TSV_OPENCL_KERNELS_H
+#define TSV_OPENCL_KERNELS_H
+
+#include <tensieve/backend.h>
+
+tsv_status run_copy(const tsv_call *call, const void *plan);
+tsv_status run_select(const tsv_call *call, const void *plan);
+
+tsv_status run_masked_sum(const tsv_call *call, const void *plan);
+tsv_status run_mask_scan(const tsv_call *call, const void *plan);
+tsv_status run_compact(const tsv_call *call, const void *plan);
+tsv_status run_spread(const tsv_call *call, const void *plan);
+size_t scan_bytes(int64_t elements);
+
+tsv_status run_index_group(const tsv_call *call, const void *plan);
+/* Scaled or not. */
+tsv_status run_gather(const tsv_call *call, const void *plan);
+tsv_status run_index_add(const tsv_call *call, const void *plan);
+size_t grouping_bytes(int64_t count, int64_t size);
+
+tsv_status run_log_softmax(const tsv_call *call, const void *plan);
+tsv_status run_log_softmax_grad(const tsv_call *call, const void *plan);
+tsv_status run_target_log_prob(const tsv_call *call, const void *plan);
+tsv_status run_target_log_prob_grad(const tsv_call *call, const void *plan);
+
+#endif

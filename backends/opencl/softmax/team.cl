@@ -1,0 +1,68 @@
+/* Sums over a team. Values add in trees, so the error stays at a few roundings. */
+#ifndef TEAM_CL
+#define TEAM_CL
+
+#include "common/number.cl"
+#include "softmax/jobs.h"
+
+#if WIDTH == 8
+#define LOG2_E M_LOG2E
+#define LN_2 M_LN2
+#define LARGEST DBL_MAX
+#else
+#define LOG2_E M_LOG2E_F
+#define LN_2 M_LN2_F
+#define LARGEST FLT_MAX
+#endif
+
+#define MINUS_INFINITY ((number)-INFINITY)
+
+/* An exponent whose power is 0, like that of -inf, but whose product with it is not NaN. */
+#define VANISHING ((number)-2000)
+
+/* With t = (x - max) * factor, the sums of 2^t and of t * 2^t. While `max` is -inf the second would
+ * be 0, and is instead positive if any value was kept: a row of -inf is not one left out whole.
+ * NaN and +inf reach the sum by way of their exponents. A plain sum has 0 for its `max`. */
+typedef struct summary {
+  number max, sum, weighted, factor;
+} summary;
+
+/* The work-items whose local numbers differ only in the bits from `low` up to, but without, `high`.
+ */
+typedef struct team {
+  int low, high;
+  int member, number; /* this work-item's within the team, and the team's within the group */
+} team;
+
+INLINE team join_team(int size_log2, bool across) {
+  const int id = local_id(), size = 1 << size_log2, teams_log2 = popcount(GROUP - 1) - size_log2;
+  if (across) return (team){1 << teams_log2, GROUP, id >> teams_log2, id & ((1 << teams_log2) - 1)};
+  return (team){1, size, id & (size - 1), id >> size_log2};
+}
+
+/* Every work-item of the group calls this, and all of a team get the same bits. `shared` holds
+ * 2 * GROUP numbers: steps take turns with its halves, so that each needs one barrier. */
+INLINE number combine(team own, local number *shared, number value, bool largest) {
+  int turn = 0, bit = own.low;
+  /* At least once, as a compiler may copy all that follows a barrier that can be skipped. */
+  do {
+    shared[turn + local_id()] = value;
+    barrier(CLK_LOCAL_MEM_FENCE);
+    const number other = shared[turn + ((local_id() ^ bit) & (GROUP - 1))];
+    if (bit < own.high) value = largest ? fmax(value, other) : value + other;
+    turn ^= GROUP;
+    bit *= 2;
+  } while (bit < own.high);
+  barrier(CLK_LOCAL_MEM_FENCE);
+  return value;
+}
+
+INLINE number team_max(team own, local number *shared, number value) {
+  return combine(own, shared, value, true);
+}
+
+INLINE number team_sum(team own, local number *shared, number value) {
+  return combine(own, shared, value, false);
+}
+
+#endif
