@@ -1,8 +1,14 @@
+import os
+
 import pytest
 
 import tensieve
 from device_arrays import DeviceArrays
 from kinds import CuPy, NumPy, Torch
+
+# PoCL would otherwise compile each kernel again for each shape of launch, and vectorise it.
+os.environ.setdefault("POCL_WORK_GROUP_SPECIALIZATION", "0")
+os.environ.setdefault("POCL_WORK_GROUP_METHOD", "loops")
 
 KINDS = {
     "numpy": NumPy,
