@@ -182,7 +182,10 @@ static bool needs_vetting(const py_operand *operand) {
   const tsv_dtype dtype = py_dtype_of(&operand->view);
   for (int i = 0; py_is_float(dtype) && i < framework->sign_count; i++) {
     PyObject *owner = framework->signs[i].owner ? framework->signs[i].owner : operand->object;
-    if (differs(PyObject_GetAttr(owner, framework->signs[i].attribute), framework->signs[i].usual))
+    PyObject *matters = framework->signs[i].matters;
+    if (differs(PyObject_GetAttr(owner, framework->signs[i].attribute),
+                framework->signs[i].usual) &&
+        (!matters || differs(PyObject_CallNoArgs(matters), Py_False)))
       return true;
   }
   return framework->is_lazy && dtype != TSV_BOOL &&

@@ -24,9 +24,10 @@ enum { MAX_PARAMETERS = 12, MAX_OPERANDS = 8, MAX_RESULTS = 3, MAX_SIGNS = 2 };
 /* The fields of a tensieve._frameworks.Framework, which describes them. NULL stands for None. */
 typedef struct py_framework {
   const DLPackExchangeAPI *exchange;
-  PyObject *export, *dtype_name, *empty, *stream, *is_lazy, *vet, *mark_written, *keep_alive;
+  PyObject *export, *dtype_name, *empty, *stream, *is_lazy, *vet, *mark_written, *keep_alive,
+      *before_plan;
   struct {
-    PyObject *owner, *attribute, *usual;
+    PyObject *owner, *attribute, *usual, *matters;
   } signs[MAX_SIGNS];
   int sign_count;
   int pools_memory;

@@ -8,24 +8,25 @@ static PyObject *none_as_null(PyObject *object) { return object == Py_None ? NUL
 /* Borrows the fields of `source`, a named tuple. */
 static bool unpack(PyObject *source, py_framework *f) {
   PyObject *exchange, *signs, *shortcut;
-  if (!PyArg_ParseTuple(source, "OOOOOOOOOOpO", &f->export, &exchange, &f->dtype_name, &f->empty,
+  if (!PyArg_ParseTuple(source, "OOOOOOOOOOpOO", &f->export, &exchange, &f->dtype_name, &f->empty,
                         &f->stream, &signs, &f->is_lazy, &f->vet, &f->mark_written, &f->keep_alive,
-                        &f->pools_memory, &shortcut))
+                        &f->pools_memory, &shortcut, &f->before_plan))
     return false;
   if (shortcut != Py_None &&
       !PyArg_ParseTuple(shortcut, "OOOO", &f->shortcut.on_cpu, &f->shortcut.on_current_gpu,
                         &f->shortcut.current_gpu, &f->shortcut.types))
     return false;
-  PyObject **optional[] = {&f->empty, &f->stream,       &f->is_lazy,
-                           &f->vet,   &f->mark_written, &f->keep_alive};
+  PyObject **optional[] = {&f->empty,        &f->stream,     &f->is_lazy,    &f->vet,
+                           &f->mark_written, &f->keep_alive, &f->before_plan};
   for (size_t i = 0; i < sizeof optional / sizeof optional[0]; i++)
     *optional[i] = none_as_null(*optional[i]);
 
   for (int i = 0; i < MAX_SIGNS && i < PyTuple_Size(signs); i++, f->sign_count++) {
-    if (!PyArg_ParseTuple(PyTuple_GetItem(signs, i), "OUO", &f->signs[i].owner,
-                          &f->signs[i].attribute, &f->signs[i].usual))
+    if (!PyArg_ParseTuple(PyTuple_GetItem(signs, i), "OUOO", &f->signs[i].owner,
+                          &f->signs[i].attribute, &f->signs[i].usual, &f->signs[i].matters))
       return false;
     f->signs[i].owner = none_as_null(f->signs[i].owner);
+    f->signs[i].matters = none_as_null(f->signs[i].matters);
   }
 
   if (PyCapsule_IsValid(exchange, "dlpack_exchange_api")) {

@@ -141,6 +141,8 @@ OPERATION(index_plan, "index, size, *, negative='wrap', out=None",
           "`negative`. `out` is an earlier plan of the same count and size, to be overwritten.") {
   enum { INDEX, SIZE, NEGATIVE, OUT };
   const indices index = raw_index(call, INDEX);
+  PyObject *hook = call->failed ? NULL : call->first->framework->before_plan;
+  if (hook) py_keep(call, PyObject_CallNoArgs(hook));
   const int64_t size = py_integer(call, SIZE);
   const tsv_index_options options = index_options(call, NEGATIVE, NULL);
   py_shape bytes = {.rank = 1};

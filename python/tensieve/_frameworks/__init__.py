@@ -17,6 +17,8 @@ class Sign(NamedTuple):
     owner: object
     attribute: str
     usual: object
+    # Gives False while an unusual value does no harm.
+    matters: Callable[[], bool] | None = None
 
 
 class Shortcut(NamedTuple):
@@ -58,6 +60,8 @@ class Framework(NamedTuple):
     pools_memory: bool = True
     # Tried before `empty`, which is left to explain any failure.
     shortcut: Shortcut | None = None
+    # Raises where an index plan must not be made.
+    before_plan: Callable[[], None] | None = None
 
 
 _MODULES = {

@@ -94,6 +94,13 @@ def _keep_alive(host: object, other: torch.Tensor) -> None:
         _transfers.append((stream.record_event(), host))
 
 
+def _refuse_tracers() -> None:
+    """A plan is the one plain result that a traced `tensieve.torch` program cannot do without."""
+    recording = torch._C._get_dispatch_mode(torch._C._TorchDispatchModeKey.PROXY)
+    if recording or torch._C._is_tracing():
+        raise RuntimeError("index_plan: a tracer would keep it as a constant; make it beforehand")
+
+
 def describe(kind: type[torch.Tensor]) -> Framework:
     # Such a tensor's address, if it has one, says nothing of its values.
     if kind.__torch_dispatch__ is not torch.Tensor.__torch_dispatch__:
@@ -104,10 +111,14 @@ def describe(kind: type[torch.Tensor]) -> Framework:
         dtype_name=_dtype_name,
         empty=_empty,
         stream=_stream,
-        signs=(Sign(None, "requires_grad", False), Sign(forward_ad, "_current_level", -1)),
+        signs=(
+            Sign(None, "requires_grad", False, torch.is_grad_enabled),
+            Sign(forward_ad, "_current_level", -1),
+        ),
         is_lazy=torch.Tensor.is_neg,
         vet=_vet,
         mark_written=torch._C._increment_version,
         keep_alive=_keep_alive,
         shortcut=_shortcut() if kind in _PLAIN else None,
+        before_plan=_refuse_tracers,
     )
