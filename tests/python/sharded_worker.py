@@ -123,6 +123,30 @@ def check_dtensors(device, rank, world):
         cross_entropy(distribute_tensor(logits, mesh, [Shard(0)]), target)
 
 
+def check_compiled(device, start, end):
+    torch.manual_seed(0)
+    logits, target = torch.randn(ROWS, VOCABULARY, device=device), torch.arange(ROWS, device=device)
+    shard = {"group": dist.group.WORLD, "vocab_start": start, "inplace_backward": True}
+    mesh = init_device_mesh(device, (dist.get_world_size(),))
+    split = distribute_tensor(logits, mesh, [Shard(1)])
+
+    def objective(logits, target, **options):
+        log_prob, entropy, _ = target_log_prob(logits, target, entropy=not options, **options)
+        return log_prob.sum() if entropy is None else (log_prob + 2 * entropy).sum()
+
+    compiled = torch.compile(objective, fullgraph=True, backend="aot_eager")
+    for given, options in [(logits[:, start:end], shard), (split, {})]:
+        leaf, results = given.detach().requires_grad_(), []
+        for function in (compiled, objective):
+            loss = function(leaf * 1, target, **options)
+            (gradient,) = torch.autograd.grad(loss, leaf)
+            results.append((loss, gradient if options else gradient.to_local()))
+        assert_close(*results)
+    with pytest.raises(NotImplementedError, match="no second derivative"):  # noqa: PT012
+        loss = cross_entropy(local := logits[:, start:end].requires_grad_(), target, **shard)
+        torch.autograd.grad(loss, local, create_graph=True)[0].sum().backward()
+
+
 def main(backend, rank, world, store):
     device = "cuda" if backend == "nccl" else "cpu"
     timeout = datetime.timedelta(seconds=120)
@@ -131,6 +155,8 @@ def main(backend, rank, world, store):
         for edges in EDGES[world]:
             check_local_shards(edges[rank], edges[rank + 1])
         check_dtensors(device, rank, world)
+    if world < 3:
+        check_compiled(device, *EDGES[world][0][rank : rank + 2])
     dist.barrier()
     dist.destroy_process_group()
 

@@ -56,6 +56,24 @@ def test_gradcheck_with_a_mask_and_an_ignored_row(device, output):
         return getattr(target_log_prob(logits, target, **options), output)
 
     assert torch.autograd.gradcheck(function, logits)
+    assert torch.autograd.gradgradcheck(function, logits)
+
+
+@pytest.mark.parametrize("inplace", [False, True])
+def test_the_second_derivative_of_hard_rows(device, inplace):
+    logits, target = batch(device, (4, 5), torch.float64)
+    offset, mask = torch.zeros_like(logits), torch.zeros_like(logits, dtype=torch.bool)
+    offset[0, 1], target[0] = -math.inf, 0
+    offset[1], target[1] = math.nan, -1
+    mask[2] = True
+    mask[3, target[3]] = True
+    temperature = torch.linspace(0.5, 2, 4, dtype=torch.float64, device=device)
+    options = {"mask": mask, "temperature": temperature, "ignore_index": -1, "entropy": True}
+
+    def function(logits):
+        return target_log_prob(logits + offset, target, inplace_backward=inplace, **options)[:2]
+
+    assert torch.autograd.gradgradcheck(function, logits)
 
 
 def test_entropy_needs_no_target(device):
@@ -85,6 +103,12 @@ def test_the_mean_of_no_rows_is_nan_with_a_zero_gradient(device):
     loss.backward()
     assert math.isnan(loss.item())
     assert not logits.grad.any()
+
+
+def test_no_ignore_index_means_every_row(device):
+    logits, target = batch(device)
+    loss = cross_entropy(logits, target, ignore_index=None)
+    torch.testing.assert_close(loss, functional.cross_entropy(logits, target))
 
 
 def test_an_ignore_index_beyond_int32_ignores_no_int32_target(device):
@@ -132,8 +156,6 @@ def test_bad_arguments_are_refused(device):
         cross_entropy(logits[None], target[None])
     with pytest.raises(ValueError, match="reduction"):
         cross_entropy(logits, target, reduction="max")
-    with pytest.raises(NotImplementedError, match="second derivative"):
-        torch.autograd.grad(cross_entropy(logits, target), logits, create_graph=True)
 
 
 @pytest.mark.gpu

@@ -1,10 +1,40 @@
 """Differentiable forms of the operations, for PyTorch."""
 
+# ruff: noqa: E402
+
 from .._requirements import require
 
 require("torch", "PyTorch", "2.11")
 
-from ._accelerate import accelerate  # noqa: E402
-from ._log_prob import cross_entropy, target_log_prob  # noqa: E402
+from ._accelerate import accelerate
+from ._copy import contiguous, copy_, fill_
+from ._index import index_add, index_add_, index_select
+from ._losses import cross_entropy, target_log_prob
+from ._mask import (
+    masked_fill,
+    masked_fill_,
+    masked_scatter,
+    masked_scatter_,
+    masked_select,
+    masked_select_padded,
+)
+from ._softmax import log_softmax
 
-__all__ = ["accelerate", "cross_entropy", "target_log_prob"]
+__all__ = [
+    "accelerate",
+    "contiguous",
+    "copy_",
+    "cross_entropy",
+    "fill_",
+    "index_add",
+    "index_add_",
+    "index_select",
+    "log_softmax",
+    "masked_fill",
+    "masked_fill_",
+    "masked_scatter",
+    "masked_scatter_",
+    "masked_select",
+    "masked_select_padded",
+    "target_log_prob",
+]

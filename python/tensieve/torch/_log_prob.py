@@ -1,178 +1,168 @@
-"""Token log-probabilities and the cross-entropy loss, with their gradient."""
+"""The operators behind `target_log_prob`."""
 
-from __future__ import annotations
-
-from contextlib import nullcontext
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Literal
+import math
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 from .. import _native
-from .._types import LogProbs
-from ._dtensor import is_dtensor, local_mask, local_shard, whole
-from ._shards import Shard, sharded_log_prob
+from ._operator import Arguments, Grads, Operator
+from ._softmax import centred, computing_type
 
-if TYPE_CHECKING:
-    from torch.distributed import ProcessGroup
-
-# Autograd checks no versions under these hooks, so an overwritten input would go unnoticed.
-_HOOKS_REFUSED = (
-    "inplace_backward cannot be used under saved-tensor hooks, such as checkpointing or offloading"
+NO_TEMPERATURE_GRADIENT = "target_log_prob: temperature has no gradient; detach it"
+_ROWS = (
+    "Tensor logits, Tensor? temperatures, Tensor? target, Tensor? mask, Scalar temperature, "
+    "int? ignore_index"
 )
 
 
-@dataclass(frozen=True, slots=True)
-class _Settings:
+class Rows(NamedTuple):
+    """The arguments that both operators have. `temperatures`, if given, replaces `temperature`."""
+
+    logits: Tensor
+    temperatures: Tensor | None
+    target: Tensor | None
+    mask: Tensor | None
+    temperature: float
     ignore_index: int | None
-    entropy: bool
-    inplace_backward: bool
-    shard: Shard | None
 
 
-class _TargetLogProb(torch.autograd.Function):
-    @staticmethod
-    def forward(
-        ctx: Any,
-        logits: Tensor,
-        target: Tensor | None,
-        mask: Tensor | None,
-        temperature: float | Tensor,
-        wrapper: Tensor | None,
-        settings: _Settings,
-    ) -> tuple[Tensor | None, Tensor | None, Tensor]:
-        options: dict[str, Any] = {
-            "mask": mask,
-            "temperature": temperature,
-            "ignore_index": settings.ignore_index,
-            "entropy": settings.entropy,
-        }
-        if settings.shard is None:
-            result, unscored = _native.target_log_prob(logits, target, **options), None
-        else:
-            result, unscored = sharded_log_prob(logits, target, settings.shard, **options)
+def save_rows(ctx: Any, arguments: Arguments, *others: Tensor | None) -> None:
+    ctx.save_for_backward(*arguments[:4], *others)
+    ctx.temperature, ctx.ignore_index = arguments[4:6]
 
-        per_row = temperature if isinstance(temperature, Tensor) else None
-        ctx.save_for_backward(logits, target, result.stats, mask, per_row, unscored, wrapper)
-        ctx.temperature = temperature if per_row is None else None
-        ctx.settings = settings
+
+def saved_rows(ctx: Any) -> tuple[Rows, Arguments]:
+    """What `save_rows` was given."""
+    logits, temperatures, target, mask, *others = ctx.saved_tensors
+    return Rows(logits, temperatures, target, mask, ctx.temperature, ctx.ignore_index), others
+
+
+def upstream_or_zero(log_prob_grad: Tensor | None, rows: Rows, stats: Tensor) -> Tensor | None:
+    """With only the entropy in use, the target is still passed, to say which rows are ignored."""
+    if log_prob_grad is None and rows.target is not None:
+        return stats.new_zeros(()).expand(rows.target.shape)
+    return log_prob_grad
+
+
+class _LogProbOperator(Operator[Any]):
+    def with_tangents(self, arguments: Arguments) -> Tensor:
+        raise NotImplementedError("target_log_prob has no forward-mode derivative")
+
+
+class _TargetLogProb(_LogProbOperator):
+    """Gives `log_prob`, `entropy` and `stats`, with None for what was not asked for."""
+
+    schema = f"target_log_prob({_ROWS}, bool entropy) -> (Tensor, Tensor, Tensor)"
+    differentiable = 2  # So that a gradient of the temperatures is refused, not lost.
+
+    def run(self, arguments: Arguments, out: None = None) -> tuple[Tensor | None, ...]:
+        logits, temperatures, target, mask, temperature, ignore_index, entropy = arguments
+        return _native.target_log_prob(
+            logits,
+            target,
+            mask=mask,
+            temperature=temperature if temperatures is None else temperatures,
+            ignore_index=ignore_index,
+            entropy=entropy,
+        )[:]
+
+    def fake(self, logits: Tensor, _: object, target: Tensor | None, *options: Any) -> Any:
+        shape, dtype, entropy = logits.shape[:-1], computing_type(logits.dtype), options[-1]
+        return (
+            None if target is None else logits.new_empty(shape, dtype=dtype),
+            logits.new_empty(shape, dtype=dtype) if entropy else None,
+            logits.new_empty((*shape, 3), dtype=dtype),
+        )
+
+    def save(self, ctx: Any, results: Any, arguments: Arguments) -> None:
+        stats = results[2]
+        save_rows(ctx, arguments, stats)
         ctx.set_materialize_grads(False)
-        ctx.mark_non_differentiable(result.stats)
-        return result.log_prob, result.entropy, result.stats
+        ctx.mark_non_differentiable(stats)
 
-    @staticmethod
-    def backward(ctx: Any, *upstream: Tensor | None) -> tuple[Tensor | None, ...]:
-        if torch.is_grad_enabled():
-            raise NotImplementedError(
-                "target_log_prob has no second derivative (create_graph=True)"
-            )
-        logits, target, stats, mask, per_row, unscored, wrapper = ctx.saved_tensors
-        settings: _Settings = ctx.settings
-        log_prob_grad, entropy_grad, _ = upstream
-        if log_prob_grad is None and target is not None:
-            # The target still says which rows are ignored.
-            log_prob_grad = stats.new_zeros(()).expand(target.shape)
-        elif log_prob_grad is not None and unscored is not None:
-            log_prob_grad = log_prob_grad.masked_fill(unscored, 0)
+    def backward(self, ctx: Any, log_prob_grad: Any, entropy_grad: Any, _: None) -> Grads:
+        if ctx.needs_input_grad[1]:
+            raise RuntimeError(NO_TEMPERATURE_GRADIENT)
+        rows, (stats,) = saved_rows(ctx)
+        log_prob_grad = upstream_or_zero(log_prob_grad, rows, stats)
+        return LOG_PROB_GRAD.call(log_prob_grad, entropy_grad, *rows, stats, None), None
 
-        logits_grad = _native.target_log_prob_grad(
+
+class _TargetLogProbGrad(_LogProbOperator):
+    """`(log_prob_grad * (onehot - p) - entropy_grad * p * (log(p) + entropy)) / temperature`."""
+
+    schema = (
+        f"target_log_prob_grad(Tensor? log_prob_grad, Tensor? entropy_grad, {_ROWS}, Tensor stats, "
+        "SymInt? vocab_start) -> Tensor"
+    )
+    differentiable = 3
+
+    def run(self, arguments: Arguments, out: Tensor | None = None) -> Any:
+        log_prob_grad, entropy_grad, *rows, stats, vocab_start = arguments
+        logits, temperatures, target, mask, temperature, ignore_index = rows
+        return _native.target_log_prob_grad(
             log_prob_grad,
             logits,
             target,
             stats,
             entropy_grad=entropy_grad,
             mask=mask,
-            temperature=ctx.temperature if per_row is None else per_row,
-            ignore_index=settings.ignore_index,
-            vocab_start=settings.shard.vocab_start if settings.shard else None,
-            out=logits.detach() if settings.inplace_backward else None,
+            temperature=temperature if temperatures is None else temperatures,
+            ignore_index=ignore_index,
+            vocab_start=vocab_start,
+            out=out,
         )
-        if wrapper is not None:
-            torch.autograd.graph.increment_version(wrapper)
-        return logits_grad, None, None, None, None, None
+
+    def fake(self, log_prob_grad: object, entropy_grad: object, logits: Tensor, *_: Any) -> Tensor:
+        return logits.new_empty(logits.shape)
+
+    def save(self, ctx: Any, result: Tensor, arguments: Arguments) -> None:
+        log_prob_grad, entropy_grad, *rows, _, ctx.vocab_start = arguments
+        save_rows(ctx, rows, log_prob_grad, entropy_grad)
+
+    def backward(self, ctx: Any, upstream: Tensor) -> Grads:
+        rows, (log_prob_grad, entropy_grad) = saved_rows(ctx)
+        if ctx.vocab_start is not None:
+            raise NotImplementedError("target_log_prob has no second derivative for a shard")
+        return _second_derivative(rows, log_prob_grad, entropy_grad, upstream)
 
 
-def target_log_prob(
-    logits: Tensor,
-    target: Tensor | None,
-    *,
-    mask: Tensor | None = None,
-    temperature: float | Tensor = 1,
-    ignore_index: int | None = None,
-    entropy: bool = False,
-    inplace_backward: bool = False,
-    group: ProcessGroup | None = None,
-    vocab_start: int | None = None,
-) -> LogProbs[Tensor]:
-    """`tensieve.target_log_prob`, with `log_prob` and `entropy` differentiable in `logits`.
+def _dropped(rows: Rows) -> Tensor:
+    """The places that are left out, or in an ignored row."""
+    dropped = rows.logits.new_zeros((), dtype=torch.bool) if rows.mask is None else rows.mask != 0
+    if rows.target is not None and rows.ignore_index is not None:
+        dropped = dropped | (rows.target.long() == rows.ignore_index)[..., None]
+    return dropped.expand(rows.logits.shape)
 
-    `inplace_backward` writes the gradient over the logits, which are then lost. If autograd still
-    needs them it raises its version error.
 
-    For a vocabulary split over processes, pass either a DTensor sharded on its last axis, or this
-    process's columns (of `mask` too) with `group` and `vocab_start`, the first column's number.
-    Every process passes the same `target`, and gets the same results as plain tensors.
+def _second_derivative(
+    rows: Rows, log_prob_grad: Tensor | None, entropy_grad: Tensor | None, upstream: Tensor
+) -> Grads:
+    """The gradients of the two row gradients and of the logits, given that of the result.
+
+    It starts again from the logits, since `stats` depends on them unknown to autograd.
     """
-    if isinstance(temperature, Tensor) and temperature.requires_grad and torch.is_grad_enabled():
-        raise RuntimeError("target_log_prob: temperature has no gradient; detach it")
+    dropped, dtype = _dropped(rows), computing_type(rows.logits.dtype)
+    temperature = rows.temperature if rows.temperatures is None else rows.temperatures[..., None]
+    scaled = (rows.logits.to(dtype) / temperature).masked_fill(dropped, -math.inf)
+    log_p = scaled.log_softmax(-1).masked_fill(dropped, -math.inf)
+    p = log_p.exp()
+    direction = centred(upstream.to(dtype).masked_fill(dropped, 0) / temperature, p, -1)
 
-    shard = wrapper = None
-    if is_dtensor(logits):
-        if group is not None or vocab_start is not None:
-            raise ValueError("target_log_prob: a DTensor takes neither group nor vocab_start")
-        # A DTensor counts its versions apart from its local tensor.
-        wrapper = logits.detach() if inplace_backward else None
-        local, shard = local_shard(logits)
-        mask = (
-            None if mask is None else local_mask(mask, logits, shard.vocab_start, local.shape[-1])
-        )
-        logits, target, temperature = local, whole(target), whole(temperature)
-    elif group is not None and vocab_start is not None:
-        shard = Shard(group, vocab_start)
-    elif group is not None or vocab_start is not None:
-        raise ValueError("target_log_prob: group and vocab_start must be given together")
-
-    settings = _Settings(ignore_index, entropy, inplace_backward, shard)
-    overwrites = inplace_backward and logits.requires_grad and torch.is_grad_enabled()
-    hooks = torch.autograd.graph.disable_saved_tensors_hooks
-    with hooks(_HOOKS_REFUSED) if overwrites else nullcontext():
-        results = _TargetLogProb.apply(logits, target, mask, temperature, wrapper, settings)
-    return LogProbs(*results)
+    weight, log_prob_part, entropy_part = torch.zeros_like(p), None, None
+    if log_prob_grad is not None and rows.target is not None:
+        column = rows.target.long().clamp(0, p.shape[-1] - 1)[..., None]
+        unscored = dropped.gather(-1, column)
+        log_prob_part = direction.gather(-1, column).masked_fill(unscored, 0)[..., 0]
+        weight = weight - log_prob_grad[..., None].masked_fill(unscored, 0) * direction
+    if entropy_grad is not None:
+        spread = centred(log_p.masked_fill(p == 0, 0), p, -1) * direction
+        entropy_part = -(p * spread).sum(-1)
+        weight = weight - entropy_grad[..., None] * (centred(spread, p, -1) + direction)
+    return log_prob_part, entropy_part, (p * weight / temperature).masked_fill(dropped, 0)
 
 
-def cross_entropy(
-    input: Tensor,
-    target: Tensor,
-    *,
-    ignore_index: int = -100,
-    reduction: Literal["mean", "sum", "none"] = "mean",
-    inplace_backward: bool = False,
-    group: ProcessGroup | None = None,
-    vocab_start: int | None = None,
-) -> Tensor:
-    """The cross-entropy of (N, C) logits and N class numbers; float32 for 16-bit logits.
-
-    The mean is over the rows that are not ignored. The last three arguments, and a DTensor, are as
-    in `target_log_prob`.
-    """
-    if input.dim() != 2:
-        raise ValueError(f"cross_entropy: input has shape {tuple(input.shape)}; it must be (N, C)")
-    if reduction not in ("mean", "sum", "none"):
-        raise ValueError(
-            f"cross_entropy: reduction is {reduction!r}; it must be 'mean', 'sum' or 'none'"
-        )
-    log_prob = target_log_prob(
-        input,
-        target,
-        ignore_index=ignore_index,
-        inplace_backward=inplace_backward,
-        group=group,
-        vocab_start=vocab_start,
-    ).log_prob
-    if log_prob is None:
-        raise TypeError("cross_entropy: target is None; it must be a tensor")
-    if reduction == "none":
-        return 0 - log_prob  # negating would give -0.0 in ignored rows
-    total = 0 - log_prob.sum()
-    return total if reduction == "sum" else total / (whole(target).long() != ignore_index).sum()
+LOG_PROB = _TargetLogProb()
+LOG_PROB_GRAD = _TargetLogProbGrad()

@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING
 import torch
 from torch import Tensor
 
-from .. import _native
 from .._types import LogProbs
+from ._log_prob import LOG_PROB, Rows
 
 if TYPE_CHECKING:
     from torch.distributed import ProcessGroup
@@ -32,31 +32,26 @@ class Shard:
 
 
 def sharded_log_prob(
-    logits: Tensor,
-    target: Tensor | None,
-    shard: Shard,
-    *,
-    mask: Tensor | None,
-    temperature: float | Tensor,
-    ignore_index: int | None,
-    entropy: bool,
+    rows: Rows, shard: Shard, entropy: bool
 ) -> tuple[LogProbs[Tensor], Tensor | None]:
     """The results for the whole vocabulary, and the rows whose target has no gradient."""
+    logits, temperatures, target, mask, number, ignore_index = rows
+    temperature = number if temperatures is None else temperatures
     if logits.dim() == 0:
         raise ValueError("target_log_prob: logits is 0-D; a shard must have an axis of columns")
     ignored = None if target is None else _ignored_rows(target, logits, ignore_index)
     # Column 0 stands in for the target, so that ignored rows are not read.
     stand_in = -ignored.int() if ignored is not None and logits.shape[-1] else None
-    local = _native.target_log_prob(
-        logits, stand_in, mask=mask, temperature=temperature, ignore_index=-1, entropy=entropy
+    _, local_entropy, local_stats = LOG_PROB.call(
+        logits, temperatures, stand_in, mask, number, -1, entropy
     )
 
-    fields = dict(zip(("max", "sum", "weighted"), local.stats.unbind(-1), strict=True))
-    if local.entropy is not None:
-        fields["entropy"] = local.entropy
+    fields = dict(zip(("max", "sum", "weighted"), local_stats.unbind(-1), strict=True))
+    if entropy:
+        fields["entropy"] = local_entropy
     if target is not None:
-        fields |= _target_fields(logits, target.long() - shard.vocab_start, mask)
-    ranks = _all_gather(fields, local.stats.dtype, shard.group)
+        fields.update(_target_fields(logits, target.long() - shard.vocab_start, mask))
+    ranks = _all_gather(fields, local_stats.dtype, shard.group)
 
     maximum, total, weighted = _merge_stats(ranks, temperature)
     stats = torch.stack([maximum, total, weighted], -1)
@@ -73,7 +68,8 @@ def sharded_log_prob(
         stray = (ranks["owned"].sum(0) != 1) & ~ignored
         log_prob = (ranks["logit"].sum(0) - maximum) / temperature - total.log()
         log_prob = log_prob.masked_fill(left_out, -math.inf).masked_fill(ignored, 0)
-        log_prob += _refuse_targets(target, stray, log_prob)
+        # Not in place: PyTorch 2.11 compiles a result that has an alias to a gradient of zero.
+        log_prob = log_prob + _refuse_targets(target, stray, log_prob)
         unscored = left_out | stray
     return LogProbs(log_prob, row_entropy, stats), unscored
 
@@ -133,10 +129,7 @@ def _refuse_targets(target: Tensor, stray: Tensor, like: Tensor) -> Tensor:
     Any target is bad in an empty row, and on an accelerator that is found without waiting.
     """
     accepted = torch.iinfo(torch.int64).min
-    verdict = _native.target_log_prob(
-        like.new_empty((*like.shape, 0)),
-        target.long().clamp(min=accepted + 1).masked_fill(~stray, accepted),
-        ignore_index=accepted,
-    ).log_prob
-    assert verdict is not None
+    empty_rows = like.new_empty((*like.shape, 0))
+    refused = target.long().clamp(min=accepted + 1).masked_fill(~stray, accepted)
+    verdict: Tensor = LOG_PROB.call(empty_rows, None, refused, None, 1, accepted, False)[0]
     return verdict

@@ -1,0 +1,101 @@
+"""Copies and fills."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from .. import _native
+from ._operator import Arguments, Grads, InPlaceOperator, Operator
+from ._rules import Number, join_value, split_value
+
+# For each memory format, the dimensions from the outermost in memory to the innermost, and back.
+_ORDERS = {
+    torch.channels_last: ((0, 2, 3, 1), (0, 3, 1, 2)),
+    torch.channels_last_3d: ((0, 2, 3, 4, 1), (0, 4, 1, 2, 3)),
+}
+
+
+class _Move(Operator[Tensor]):
+    """A result of the shape of `x`, whose gradient needs nothing kept."""
+
+    def fake(self, x: Tensor, *_: object) -> Tensor:
+        return x.new_empty(x.shape)
+
+    def save(self, *_: object) -> None:
+        pass
+
+
+class _Contiguous(_Move):
+    schema = "contiguous(Tensor x) -> Tensor"
+
+    def run(self, arguments: Arguments, out: None = None) -> Any:
+        (x,) = arguments
+        return _native.contiguous(x)
+
+    def backward(self, ctx: Any, grad: Tensor) -> Grads:
+        return (grad,)
+
+
+class _Copy(_Move, InPlaceOperator):
+    schema = "copy(Tensor x, Tensor source) -> Tensor"
+
+    def run(self, arguments: Arguments, out: Tensor | None = None) -> Any:
+        x, source = arguments
+        return _native.copy(source, out=self.fake(x) if out is None else out)
+
+    def backward(self, ctx: Any, grad: Tensor) -> Grads:
+        """Autograd sums a broadcast source's gradient.
+
+        None for `x` would also drop the gradient of the rest of a tensor that `x` is a view of.
+        """
+        x_needs, source_needs = ctx.needs_input_grad[:2]
+        return torch.zeros_like(grad) if x_needs else None, grad if source_needs else None
+
+
+class _Fill(_Copy):
+    schema = "fill(Tensor x, Tensor? value, Scalar number) -> Tensor"
+
+    def run(self, arguments: Arguments, out: Tensor | None = None) -> Any:
+        x, value, number = arguments
+        out = self.fake(x) if out is None else out
+        if value is not None and 0 in out.stride():  # A device's value is copied, so only once.
+            once = tuple(slice(1 if step == 0 else None) for step in out.stride())
+            _native.fill(out[once], join_value("fill_", value, number, x))
+            return out
+        return _native.fill(out, join_value("fill_", value, number, x))
+
+
+_CONTIGUOUS = _Contiguous()
+_COPY = _Copy()
+_FILL = _Fill()
+
+
+def contiguous(
+    input: Tensor, memory_format: torch.memory_format = torch.contiguous_format
+) -> Tensor:
+    """`Tensor.contiguous`: `input` itself if it is already in that format, else a copy."""
+    if input.is_contiguous(memory_format=memory_format):
+        return input
+    if memory_format == torch.contiguous_format:
+        return _CONTIGUOUS.call(input)
+    if memory_format not in _ORDERS or len(_ORDERS[memory_format][0]) != input.ndim:
+        raise RuntimeError(f"contiguous: a {input.ndim}-D tensor cannot take {memory_format}")
+    there, back = _ORDERS[memory_format]
+    return _CONTIGUOUS.call(input.permute(there)).permute(back)
+
+
+def copy_(input: Tensor, src: Tensor, non_blocking: bool = False) -> Tensor:
+    """`Tensor.copy_`: `src`, broadcast, into `input`.
+
+    A copy that casts, or that crosses devices, is left to PyTorch.
+    """
+    if isinstance(src, Tensor) and src.dtype == input.dtype and src.device == input.device:
+        return _COPY.call_in_place(input, src)
+    return input.copy_(src, non_blocking)
+
+
+def fill_(input: Tensor, value: Tensor | Number) -> Tensor:
+    """`Tensor.fill_`: every element of `input` becomes `value`, a number or a 0-D tensor."""
+    tensor, number = split_value("fill_", value, input)
+    return _FILL.call_in_place(input, tensor, number)

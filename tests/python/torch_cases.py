@@ -1,0 +1,119 @@
+"""One call of each function of tensieve.torch, beside the same thing in PyTorch."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import pytest
+import torch
+from torch.nn import functional
+
+import tensieve
+import tensieve.torch as tt
+
+DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)]
+
+
+class Case(NamedTuple):
+    """Both functions take tensors of `shapes`, then a (3, 4) mask and five indices below 3."""
+
+    ours: Callable
+    theirs: Callable
+    shapes: list
+
+    def inputs(self, device, dtype=torch.float64, seed=0, grad=True):
+        torch.manual_seed(seed)
+        floats = [
+            torch.randn(s, dtype=dtype, device=device, requires_grad=grad) for s in self.shapes
+        ]
+        mask = (torch.randperm(12, device=device) < 5).view(3, 4)
+        return floats, (mask, torch.randint(3, (5,), device=device))
+
+
+def same(call, *shapes):
+    """For a `call` whose first argument is tensieve.torch or torch.Tensor."""
+    return Case(lambda *a: call(tt, *a), lambda *a: call(torch.Tensor, *a), list(shapes))
+
+
+def in_view(write, *shapes):
+    """Writes into a part of a tensor, so that the rest must keep its values and gradient."""
+
+    def call(module, x, *others):
+        whole = x * 2
+        write(module, whole[1:, ::2], *others)
+        return whole
+
+    return same(call, (4, 8), *shapes)
+
+
+def padded(x, mask, size, fill):
+    places = torch.argsort(~mask.flatten(), stable=True)[:size]
+    return torch.where(mask.flatten()[places], x.flatten()[places], fill)
+
+
+def scored(x, mask, index):
+    options = {"mask": mask & (torch.arange(4, device=x.device) == 3), "temperature": 0.7}
+    log_prob, entropy, _ = tt.target_log_prob(x, index[:3], entropy=True, **options)
+    return log_prob + 2 * entropy
+
+
+def scored_by_pytorch(x, mask, index):
+    table = (x / 0.7).masked_fill(mask & (torch.arange(4, device=x.device) == 3), -1e4)
+    table = table.log_softmax(-1)
+    return table.gather(1, index[:3, None])[:, 0] - 2 * (table.exp() * table).sum(-1)
+
+
+OPERATIONS = {
+    "masked_fill": same(lambda t, x, m, i: t.masked_fill(x, m, -2.5), (2, 3, 4)),
+    "masked_fill-value": same(lambda t, x, v, m, i: t.masked_fill(x, m, v), (4,), ()),
+    "masked_select": same(lambda t, x, m, i: t.masked_select(x, m), (2, 1, 4)),
+    "masked_select_padded-cut": Case(
+        lambda x, m, i: tt.masked_select_padded(x, m, 3, 7)[0],
+        lambda x, m, i: padded(x, m, 3, 7),
+        [(3, 4)],
+    ),
+    "masked_select_padded-value": Case(
+        lambda x, v, m, i: tt.masked_select_padded(x, m, 9, v)[0],
+        lambda x, v, m, i: padded(x, m, 9, v),
+        [(3, 4), ()],
+    ),
+    "masked_scatter": same(lambda t, x, s, m, i: t.masked_scatter(x, m, s.T), (3, 1), (2, 4)),
+    "index_select": same(lambda t, x, m, i: t.index_select(x, -1, i), (2, 3)),
+    "index_add": same(lambda t, x, s, m, i: t.index_add(x, 0, i, s, alpha=-1.5), (3, 2), (5, 2)),
+    "log_softmax": same(lambda t, x, m, i: t.log_softmax(x, 0), (3, 4)),
+    "contiguous": same(lambda t, x, m, i: t.contiguous(x.T), (3, 4)),
+    "masked_fill_": in_view(lambda t, x, v, m, i: t.masked_fill_(x, m, v), ()),
+    "masked_scatter_": in_view(lambda t, x, s, m, i: t.masked_scatter_(x, m, s), (6,)),
+    "index_add_": in_view(lambda t, x, s, m, i: t.index_add_(x, 0, i, s), (5, 4)),
+    "copy_": in_view(lambda t, x, s, m, i: t.copy_(x, s), (4,)),
+    "fill_": in_view(lambda t, x, m, i: t.fill_(x, 3)),
+    "fill_-value": in_view(lambda t, x, v, m, i: t.fill_(x, v), ()),
+}
+LOSSES = {
+    "target_log_prob": Case(scored, scored_by_pytorch, [(3, 4)]),
+    "cross_entropy": Case(
+        lambda x, m, i: tt.cross_entropy(x, i, ignore_index=1),
+        lambda x, m, i: functional.cross_entropy(x, i, ignore_index=1),
+        [(5, 3)],
+    ),
+}
+CASES = OPERATIONS | LOSSES
+
+
+def with_gradients(function, floats, others):
+    """The result, and the gradients of a sum of it with uneven weights."""
+    result = function(*floats, *others)
+    weights = torch.arange(1, 1 + result.numel(), device=result.device).view(result.shape)
+    return result, *torch.autograd.grad(result, floats, weights.to(result.dtype))
+
+
+def count_kernels(monkeypatch, name):
+    """A list that grows with each call of the library's `name` that succeeds."""
+    calls, plain = [], getattr(tensieve._native, name)
+
+    def counted(*arguments, **options):
+        result = plain(*arguments, **options)
+        calls.append(name)
+        return result
+
+    monkeypatch.setattr(tensieve._native, name, counted)
+    return calls
