@@ -208,7 +208,9 @@ def flattened(figures):
 
 @pytest.mark.parametrize("device", DEVICES)
 def test_small_calls_cover_every_operation(bench, device):
-    rows = bench("small", device=device)["rows"]
+    report = bench("small", device=device)
+    assert min(report["figures"]["differentiable"]["log_softmax"].values()) > 0
+    rows = report["rows"]
     timed = {row["name"] for row in rows if row["seconds"].keys() == {"tensieve", "eager"}}
     assert timed >= {f"{op}/small" for op in OPERATIONS}
 
