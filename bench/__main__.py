@@ -27,8 +27,8 @@ class Mode(NamedTuple):
     budget: dict[str, float]  # seconds of timed calls for one figure, by device
 
 
-THOROUGH = {"cpu": 0.25, "cuda": 0.06}
-BRIEF = {"cpu": 0.02, "cuda": 0.008}
+THOROUGH = {"cpu": 0.15, "cuda": 0.06}
+BRIEF = {"cpu": 0.009, "cuda": 0.008}
 # Each is a module in modes/.
 MODES = {
     "rows": Mode("the rows of workloads.toml, and the extra ones", THOROUGH),

@@ -31,6 +31,8 @@ class Contestant:
     package: ClassVar[str]
     # For each operation that it has, the ways to write it. The fastest one counts.
     forms: Forms
+    # Whether each new shape costs a compilation.
+    compiles: ClassVar[bool] = False
 
     def __init__(self, machine: Machine) -> None:
         self.machine = machine

@@ -21,6 +21,10 @@ from .workloads import Shape, Workload
 T = TypeVar("T")
 Form = Callable[..., Any]
 
+# Drawing every value takes a CPU longer than the timing does, so there they repeat. No stride is
+# a multiple of this prime, so an element from a wrong place still shows.
+PERIOD = 262139
+
 
 class Inputs:
     def __init__(self, workload: Workload, device: str) -> None:
@@ -56,7 +60,12 @@ class Inputs:
     def _random(self, name: str, shape: Shape, dtype: torch.dtype | None = None) -> Tensor:
         self._seed(name)
         values = self._empty(shape, dtype or self.dtype)
-        return values.normal_() if values.is_floating_point() else values.random_(1, 128)
+        flat = values.view(-1)
+        drawn = flat[:PERIOD] if self.device == "cpu" else flat
+        drawn.normal_() if values.is_floating_point() else drawn.random_(1, 128)
+        for start in range(PERIOD, len(flat), PERIOD) if len(drawn) < len(flat) else ():
+            flat[start : start + PERIOD] = drawn[: len(flat) - start]
+        return values
 
     @cached_property
     def x(self) -> Tensor:

@@ -1,14 +1,10 @@
 """The device under test: its clock, its copy bandwidth, and the conditions that all share."""
 
 import ctypes
-import math
 import os
 import platform
 import re
-import resource
-import statistics
-import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
@@ -19,17 +15,12 @@ from torch import Tensor
 
 import tensieve
 
+from .timing import Entrant, race
+
 T = TypeVar("T")
 
 # From glibc's malloc.h.
 M_TRIM_THRESHOLD, M_MMAP_MAX, M_ARENA_MAX = -1, -4, -8
-
-MOST_SAMPLES = 9
-FEWEST_SAMPLES = 3
-MOST_WARM_UPS = 8
-STRAY_FAULTS = 16
-# Some peers take minutes on a row. A call that lasts this long is not repeated.
-LONG_CALL_SECONDS = 1.0
 
 
 @dataclass(frozen=True)
@@ -59,50 +50,14 @@ class Machine:
         if self.device == "cuda":
             torch.cuda.synchronize()
 
-    def seconds(self, call: Callable[[], Any], wait: Callable[[Any], Any] | None = None) -> float:
-        """The median wall time of a call, over batches that each end with a wait for the device."""
-        finish = wait or self.wait
-
-        def batch(calls: int) -> float:
-            start = time.perf_counter()
-            for _ in range(calls - 1):
-                call()
-            finish(call())
-            return (time.perf_counter() - start) / calls
-
-        self._let_pools_sleep()
-        if (once := self._warm_heap(lambda: batch(1))) > LONG_CALL_SECONDS:
-            return once
-        deadline = time.perf_counter() + self.budget
-        span = self.budget / MOST_SAMPLES
-        samples: list[float] = []
-        calls = 1
-        while len(samples) < (MOST_SAMPLES if time.perf_counter() < deadline else FEWEST_SAMPLES):
-            samples.append(batch(calls))
-            if samples[-1] * calls < span / 2:  # too short to hide the clock and the last wait
-                calls, samples = math.ceil(span / samples[-1]), []
-        return statistics.median(samples)
-
-    def _warm_heap(self, timed_call: Callable[[], float]) -> float:
-        """An aligned block is not reused at once, so the first calls grow the heap and fault."""
-        seconds = 0.0
-        for earlier in range(MOST_WARM_UPS if self.device == "cpu" else 0):
-            before = _page_faults()
-            seconds = timed_call()
-            slow_anyway = earlier > 0 and seconds > LONG_CALL_SECONDS
-            if _page_faults() - before <= STRAY_FAULTS or slow_anyway:
-                break
-        return seconds
-
-    def _let_pools_sleep(self) -> None:
-        """The last contestant's threads may still spin, on cores that the next one needs."""
+    def race(self, entrants: Sequence[Entrant]) -> list[float]:
+        """The median wall time of each call, over batches that end with a wait for the device."""
         self.wait()
-        pause = min(0.01, self.budget)
-        for _ in range(50 if self.device == "cpu" else 0):
-            used = time.process_time()
-            time.sleep(pause)
-            if time.process_time() - used < pause / 4:
-                return
+        return race(entrants, self.budget, on_host=self.device == "cpu")
+
+    def seconds(self, *calls: Callable[[], Any]) -> list[float]:
+        """The same for calls that run on this device's own stream."""
+        return self.race([Entrant(call, self.wait) for call in calls])
 
     def peak_bytes(self, call: Callable[[], T]) -> tuple[int, T]:
         """The most memory that `call` holds at once, and its result."""
@@ -131,11 +86,8 @@ class Machine:
             if self.device == "cpu":
                 shares = out.chunk(self.threads), source.chunk(self.threads)
                 copies["memcpy on each thread"] = lambda: list(pool.map(_memcpy, *shares))
-            return {name: 2 * source.nbytes / self.seconds(copy) for name, copy in copies.items()}
-
-
-def _page_faults() -> int:
-    return resource.getrusage(resource.RUSAGE_SELF).ru_minflt
+            times = zip(copies, self.seconds(*copies.values()), strict=True)
+            return {name: 2 * source.nbytes / seconds for name, seconds in times}
 
 
 def _resident_peak() -> int:

@@ -1,22 +1,29 @@
 """Checks and times the rows of some workloads."""
 
+import math
 import sys
+import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import tensieve
 
 from .contestant import Contestant, Tensieve
-from .inputs import Inputs
+from .inputs import Form, Inputs
 from .machine import Machine
 from .operations import OPERATIONS
 from .reference import Bounds, all_hold
+from .timing import Entrant
 from .workloads import Workload, row_name
 
 OURS = "tensieve"
 # Peers promise less, and some round at each step: only a miss beyond this share is remarked on.
 PEER_MISS = 0.02
+# A form that would take longer than this for one call is not run.
+HOPELESS_SECONDS = 20
+SLIVERS = 256
+LEAST_PROBED_ELEMENTS = 1 << 24
 
 
 class WrongResultError(Exception):
@@ -61,22 +68,47 @@ def checked_call(
     return call
 
 
-def _time_peer(
+def _foreseen_seconds(peer: Contestant, form: Form, inputs: Inputs) -> float:
+    """A call cannot be interrupted, so a form first runs on a sliver of a large workload."""
+    workload = inputs.workload
+    if peer.compiles or math.prod(workload.shape) < LEAST_PROBED_ELEMENTS:
+        return 0
+    sliver = Inputs(workload.divided(SLIVERS), inputs.device)
+    sliver.arguments(form)
+    factor = workload.shape[0] / sliver.shape[0]
+
+    def once() -> float:
+        start = time.perf_counter()
+        peer.wait(peer.bind(form, sliver)())
+        return factor * (time.perf_counter() - start)
+
+    # A first call may also load code.
+    return once() if (first := once()) > HOPELESS_SECONDS else first
+
+
+class Entry(NamedTuple):
+    """A form that is ready to be timed."""
+
+    contestant: str
+    entrant: Entrant
+    miss: float = 0
+
+
+def _peer_entries(
     row: Row, name: str, peer: Contestant, op: str, inputs: Inputs, expected: Sequence[Bounds]
-) -> None:
+) -> Iterator[Entry]:
     for form in peer.forms.get(op, ()):
         try:
             with peer.settings():
+                if (seconds := _foreseen_seconds(peer, form, inputs)) > HOPELESS_SECONDS:
+                    row.remarks[name] = f"skipped: a sliver foretells {seconds:.0f} s for one call"
+                    continue
                 call = peer.bind(form, inputs)
                 miss = relative_miss(expected, peer.outputs(call()))
-                seconds = peer.machine.seconds(call, peer.wait)
         except Exception as error:  # each library has its own way to say that it lacks a kernel
             row.remarks[name] = f"skipped: {_first_sentence(error)}"
             continue
-        row.seconds_by_form.setdefault(name, []).append(seconds)
-        row.seconds[name] = min(row.seconds_by_form[name])
-        if seconds == row.seconds[name] and not miss <= PEER_MISS:
-            row.remarks[name] = f"its result is off by {miss:.0%}"
+        yield Entry(name, Entrant(call, peer.wait, peer.settings), miss)
 
 
 def relative_miss(expected: Sequence[Bounds], results: Sequence[Any]) -> float:
@@ -89,17 +121,32 @@ def _first_sentence(error: Exception) -> str:
     return f"{type(error).__name__}: {message:.160}"
 
 
-def measure_row(op: str, inputs: Inputs, machine: Machine, peers: Mapping[str, Contestant]) -> Row:
+def enter_row(
+    op: str, inputs: Inputs, machine: Machine, peers: Mapping[str, Contestant]
+) -> tuple[Row, list[Entry]]:
+    """A row without its times, and the checked forms; none if Tensieve's failed."""
     operation, workload = OPERATIONS[op], inputs.workload
     row = Row(row_name(op, workload), workload.headline, inputs.apply(operation.floor_bytes))
     expected = inputs.apply(operation.expected)
     try:
-        row.seconds[OURS] = machine.seconds(checked_call(op, inputs, machine, expected))
+        entries = [Entry(OURS, Entrant(checked_call(op, inputs, machine, expected), machine.wait))]
     except (WrongResultError, NotImplementedError) as error:
         row.failure = _first_sentence(error)
-        return row
+        return row, []
     for name, peer in peers.items():
-        _time_peer(row, name, peer, op, inputs, expected)
+        entries += _peer_entries(row, name, peer, op, inputs, expected)
+    return row, entries
+
+
+def measure_row(op: str, inputs: Inputs, machine: Machine, peers: Mapping[str, Contestant]) -> Row:
+    row, entries = enter_row(op, inputs, machine, peers)
+    times = machine.race([entry.entrant for entry in entries]) if entries else []
+    for (name, _, _), seconds in zip(entries, times, strict=True):
+        row.seconds_by_form.setdefault(name, []).append(seconds)
+        row.seconds[name] = min(row.seconds_by_form[name])
+    for (name, _, miss), seconds in zip(entries, times, strict=True):
+        if seconds == row.seconds[name] and not miss <= PEER_MISS:
+            row.remarks[name] = f"its result is off by {miss:.0%}"
     return row
 
 
@@ -122,7 +169,7 @@ def measure_rows(
     rows = []
     for position, op, inputs in each_row(workloads, machine.device):
         row = measure_row(op, inputs, machine, peers)
-        times = "  ".join(f"{name} {1e3 * time:.4g} ms" for name, time in row.seconds.items())
+        times = "  ".join(f"{name} {1e3 * each:.4g} ms" for name, each in row.seconds.items())
         outcome = (
             f"FAILED: {row.failure}" if row.failure else f"{row.share(bandwidth):4.0%}  {times}"
         )

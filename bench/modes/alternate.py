@@ -1,8 +1,6 @@
 """What it costs to alternate PyTorch's operators with Tensieve's, each on its own threads."""
 
-from collections.abc import Callable
 from functools import partial
-from typing import Any
 
 import torch
 
@@ -21,19 +19,14 @@ WORKLOADS = [
 HEADER = ["Row", "Apart", "Alternating", "Ratio", "Both from PyTorch"]
 
 
-def _in_turn(machine: Machine, first: Callable[[], Any], second: Callable[[], Any]) -> float:
-    return machine.seconds(lambda: (first(), second()))
-
-
 def _times(machine: Machine, op: str, inputs: Inputs) -> dict[str, float]:
     neighbour = partial(torch.tanh, inputs.x)
     ours = checked_call(op, inputs, machine, inputs.apply(OPERATIONS[op].expected))
     theirs = Eager(machine).bind(Eager.forms[op][0], inputs)
-    return {
-        "apart": machine.seconds(neighbour) + machine.seconds(ours),
-        "alternating": _in_turn(machine, neighbour, ours),
-        "pytorch": _in_turn(machine, neighbour, theirs),
-    }
+    neighbour_alone, ours_alone, alternating, pytorch = machine.seconds(
+        neighbour, ours, lambda: (neighbour(), ours()), lambda: (neighbour(), theirs())
+    )
+    return {"apart": neighbour_alone + ours_alone, "alternating": alternating, "pytorch": pytorch}
 
 
 def main(run: Run) -> None:

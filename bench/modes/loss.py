@@ -81,7 +81,7 @@ def _measure(run: Run, name: str, loss: Loss, inputs: Inputs, right: tuple[Tenso
         return row
     if not (value_holds and relative_miss([right_grad], [grad]) <= PEER_MISS):
         row.remarks["its result"] = "differs from the reference"
-    row.seconds[name] = machine.seconds(step)
+    (row.seconds[name],) = machine.seconds(step)
     peak = machine.peak_bytes(step)[0] / logits.nbytes
     run.report.figures[name] = {"seconds": row.seconds[name], "peak_over_logits": peak}
     return row

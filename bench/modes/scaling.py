@@ -2,12 +2,15 @@
 
 import math
 from dataclasses import replace
+from typing import Any
 
 from ..contestant import Tensieve
 from ..inputs import Inputs
-from ..measure import OURS, each_row, measure_row, progress
+from ..machine import Machine
+from ..measure import OURS, each_row, enter_row, progress
 from ..operations import OPERATIONS, every_operation
 from ..run import Run
+from ..timing import Entrant
 
 # The smaller size is already past the last cache.
 ROWS = {"cpu": 1 << 16, "cuda": 1 << 18}
@@ -26,17 +29,31 @@ def _scratch_bytes(run: Run, op: str, inputs: Inputs) -> int:
     return max(peak - sum(new.nbytes for old, new in pairs if not new.is_set_to(old)), 0)
 
 
+def _in_turns(machine: Machine, small: Entrant, large: Entrant) -> tuple[float, float]:
+    """Ten small calls race one large one, so that the two get the same turns."""
+
+    def ten_calls() -> Any:
+        for _ in range(FACTOR - 1):
+            small.call()
+        return small.call()
+
+    ten_small, one_large = machine.race([replace(small, call=ten_calls), large])
+    return ten_small / FACTOR, one_large
+
+
 def main(run: Run) -> None:
     machine, report = run.machine, run.report
     workloads = run.chosen(every_operation("10x", FACTOR * ROWS[machine.device], COLUMNS))
     lines = []
     for position, op, large in each_row(workloads, machine.device):
         small = Inputs(replace(large.workload.divided(FACTOR), name="1x"), machine.device)
-        rows = [measure_row(op, inputs, machine, {}) for inputs in (small, large)]
+        pair = [enter_row(op, inputs, machine, {}) for inputs in (small, large)]
+        rows = [row for row, _ in pair]
         report.rows += rows
         if any(row.failure for row in rows):
             continue
-        before, after = (row.seconds[OURS] for row in rows)
+        before, after = _in_turns(machine, *(entries[0].entrant for _, entries in pair))
+        rows[0].seconds[OURS], rows[1].seconds[OURS] = before, after
         scratch = _scratch_bytes(run, op, large)
         report.figures[op] = {"ratio": after / before, "scratch_bytes": scratch}
         figures = 1e3 * before, 1e3 * after, after / before, scratch / 1e6

@@ -1,7 +1,7 @@
 """The cost of a call on a tiny tensor, and of one softmax row on a GPU."""
 
 import subprocess
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import asdict, replace
 from functools import partial
 from typing import Any
@@ -17,6 +17,7 @@ from ..measure import each_row
 from ..operations import OPERATIONS, every_operation
 from ..peers.pytorch import Eager
 from ..run import Run
+from ..timing import Entrant
 from ..workloads import Workload
 
 SHAPES = {"cpu": (8, 8), "cuda": (8, 64)}
@@ -41,15 +42,20 @@ DIFFERENTIABLE: dict[str, Form] = {
 ALTERNATIONS = 5
 
 
+def _captured(call: Callable[[], Any]) -> torch.cuda.CUDAGraph:
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        for _ in range(CALLS_IN_GRAPH):
+            call()
+    return graph
+
+
 class Replayed(Machine):
     """Times the GPU's part of a call alone, by replaying calls from a CUDA graph."""
 
-    def seconds(self, call: Callable[[], Any], wait: Callable[[Any], Any] | None = None) -> float:
-        graph = torch.cuda.CUDAGraph()
-        with torch.cuda.graph(graph):
-            for _ in range(CALLS_IN_GRAPH):
-                call()
-        return super().seconds(graph.replay, wait) / CALLS_IN_GRAPH
+    def race(self, entrants: Sequence[Entrant]) -> list[float]:
+        replays = [Entrant(_captured(each.call).replay, each.wait) for each in entrants]
+        return [seconds / CALLS_IN_GRAPH for seconds in super().race(replays)]
 
 
 def _one_row(run: Run) -> None:

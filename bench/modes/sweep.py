@@ -21,7 +21,8 @@ INDEX_WIDTHS = (1, 2, 3, 4, 8, 16, 33, 64, 128, 256, 1000, 4096, 8192)
 DENSITIES = (0.001, 0.01, 0.1, 0.5, 0.9, 0.99, 1.0)
 PERMUTATIONS = 100
 LISTED = 30
-BEHIND = 1.1
+# A point is behind if it takes more than this many times a peer's time.
+BEHIND = {"cpu": 1.2, "cuda": 1.1}
 
 # Each point runs in these types, with its inputs this many elements off their alignment.
 FLOATS = (("bfloat16", 0), ("bfloat16", 1), ("float32", 0), ("float32", 1))
@@ -91,13 +92,13 @@ def _against_peers(row: Row) -> float:
     return row.speed_up(peer) if peer else math.inf
 
 
-def _by_operation(rows: list[Row], bandwidth: float) -> Iterator[list[str]]:
+def _by_operation(rows: list[Row], bandwidth: float, bar: float) -> Iterator[list[str]]:
     groups: dict[str, list[Row]] = {}
     for row in rows:
         groups.setdefault(row.name.partition("/")[0], []).append(row)
     for op, group in groups.items():
         share = geometric_mean(row.share(bandwidth) for row in group)
-        behind = sum(_against_peers(row) < 1 / BEHIND for row in group)
+        behind = sum(_against_peers(row) < 1 / bar for row in group)
         yield [op, str(len(group)), f"{share:.0%}", str(behind)]
 
 
@@ -106,8 +107,9 @@ def main(run: Run) -> None:
     rows = run.measure(points(run.machine.device))
     timed = [row for row in rows if not row.failure]
     report.add_summary("Sweep", rows)
-    header = ["Operation", "Points", "Mean share", f"Points over {BEHIND} times a peer's time"]
-    report.add_table("By operation", header, list(_by_operation(timed, report.bandwidth)))
+    bar = BEHIND[run.machine.device]
+    header = ["Operation", "Points", "Mean share", f"Points over {bar} times a peer's time"]
+    report.add_table("By operation", header, list(_by_operation(timed, report.bandwidth, bar)))
     if run.peers:
         worst = sorted(timed, key=_against_peers)[:LISTED]
         report.add_rows("Worst points against the peers", worst, "us")

@@ -112,6 +112,7 @@ FORMS: Forms = {
 class Jax(Contestant):
     package = "jax"
     forms = FORMS
+    compiles = True
 
     def __init__(self, machine: Machine) -> None:
         super().__init__(machine)

@@ -1,6 +1,7 @@
 """PyTorch: eager, in its deterministic mode, and compiled."""
 
 import math
+import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -12,6 +13,7 @@ from torch import Tensor
 
 from ..contestant import Contestant, Forms
 from ..inputs import Form
+from ..machine import Machine
 from ..operations import FILL
 from ..workloads import Shape
 
@@ -176,6 +178,12 @@ class Compiled(Contestant):
 
     package = "torch"
     forms = COMPILED
+    compiles = True
+
+    def __init__(self, machine: Machine) -> None:
+        super().__init__(machine)
+        # A pool of compilers would start up on the cores being timed, and delay the exit.
+        os.environ["TORCHINDUCTOR_COMPILE_THREADS"] = "1"
 
     def prepare(self, form: Form, arguments: list[Any]) -> Callable[[], Any]:
         # Past a few shapes for one function, Dynamo would silently run it eagerly.

@@ -4,6 +4,7 @@ import json
 import math
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import pytest
@@ -13,12 +14,14 @@ import tensieve
 torch = pytest.importorskip("torch")
 
 from bench import __main__ as command  # noqa: E402
-from bench import reference  # noqa: E402
+from bench import measure, reference  # noqa: E402
+from bench.contestant import Contestant  # noqa: E402
 from bench.inputs import Inputs  # noqa: E402
 from bench.machine import Machine  # noqa: E402
 from bench.measure import measure_row  # noqa: E402
 from bench.modes import sweep  # noqa: E402
 from bench.operations import OPERATIONS, every_operation  # noqa: E402
+from bench.timing import Entrant, race  # noqa: E402
 from bench.workloads import narrowed, row_name, suite  # noqa: E402
 
 ROOT = Path(__file__).parents[2]
@@ -130,6 +133,37 @@ def test_one_wrong_element_is_refused(op, monkeypatch, tmp_path):
     row = measure_row(op, inputs, machine, {})
     assert "differs" in row.failure
     assert not row.seconds
+
+
+def test_a_hopeless_form_is_not_run(monkeypatch, tmp_path):
+    rows_seen = []
+
+    def slow(x, axis):
+        rows_seen.append(len(x))
+        time.sleep(0.01)
+        return x.log_softmax(axis)
+
+    monkeypatch.setattr(measure, "LEAST_PROBED_ELEMENTS", 0)
+    monkeypatch.setattr(measure, "HOPELESS_SECONDS", 2)
+    machine = Machine("cpu", threads=1, budget=1e-4, build=tmp_path)
+    peer = Contestant(machine)
+    peer.forms = {"log_softmax": [slow]}
+    (workload,) = narrowed(every_operation("tall", 512, 8), ["log_softmax"])
+    row = measure_row("log_softmax", Inputs(workload, "cpu"), machine, {"slow": peer})
+    assert set(rows_seen) == {2}
+    assert list(row.seconds) == ["tensieve"]
+    assert "skipped" in row.remarks["slow"]
+
+
+@pytest.mark.parametrize(
+    ("seconds", "turns"),
+    [([2, 3, 10, 100], [6, 6, 3, 1]), ([3, 2], [6, 6]), ([2, 10], [3, 3]), ([100], [3])],
+)
+def test_close_entrants_get_more_turns_whoever_leads(seconds, turns, monkeypatch):
+    monkeypatch.setattr(Entrant, "take_turn", lambda self, *_, **__: self.samples.append(self.call))
+    entrants = [Entrant(each, None) for each in seconds]
+    assert race(entrants, budget=50, on_host=True) == seconds
+    assert [len(entrant.samples) for entrant in entrants] == turns
 
 
 def test_bounds_allow_one_rounding_and_no_more():
