@@ -2,8 +2,9 @@ file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.c)
 add_library(tensieve_core OBJECT ${sources})
 target_include_directories(tensieve_core PRIVATE . ${PROJECT_SOURCE_DIR}/backends)
 target_compile_definitions(tensieve_core PRIVATE _GNU_SOURCE)
-target_compile_options(tensieve_core PRIVATE -fno-semantic-interposition
-                       ${TENSIEVE_LIBRARY_OPTIONS})
+# Its loops run over a few axes, where vectors cost more than they save.
+target_compile_options(tensieve_core PRIVATE -fno-semantic-interposition -fno-tree-vectorize
+                       $<$<CONFIG:Release>:-O2> ${TENSIEVE_LIBRARY_OPTIONS})
 target_link_libraries(tensieve_core PRIVATE tensieve_headers)
 
 foreach(kind SHARED STATIC)

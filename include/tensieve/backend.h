@@ -326,6 +326,13 @@ typedef struct tsv_backend {
   tsv_status (*resolve)(const tsv_call *call, void **handle, int64_t *offset);
 } tsv_backend;
 
+/* Returns from the calling function with the status of an expression that fails. */
+#define TSV_TRY(expression)                                                                        \
+  do {                                                                                             \
+    const tsv_status tsv_try_status = (expression);                                                \
+    if (tsv_try_status != TSV_OK) return tsv_try_status;                                           \
+  } while (0)
+
 /* The one symbol that a back end exports. The table lives as long as the process. */
 __attribute__((visibility("default"))) const tsv_backend *tsv_backend_table(void);
 

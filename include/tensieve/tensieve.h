@@ -184,7 +184,8 @@ TSV_API void tsv_tensor_free(DLTensor *tensor);
 TSV_API tsv_status tsv_copy(const tsv_context *context, const DLTensor *source,
                             const DLTensor *out);
 
-/* Sets every element of `out`, which may overlap itself, to the scalar `value`. */
+/* Sets every element of `out`, which may overlap itself, to `value`: a scalar, or a 0-D tensor of
+ * `out`'s type on `out`'s device. */
 TSV_API tsv_status tsv_fill(const tsv_context *context, const DLTensor *out, const DLTensor *value);
 
 /* Copies `x` into an `out` of the same shape, on the same device. */

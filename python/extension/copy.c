@@ -49,25 +49,12 @@ OPERATION(to_device, "array, device",
   py_end(call, copy_and_wait(&call->context, array, &out->view));
 }
 
-/* The library's scalars are on the host, so this is a copy, which may not write a place twice. */
-static tsv_status fill_from_device(const tsv_context *context, DLTensor out,
-                                   const DLTensor *value) {
-  py_shape distinct = py_shape_of(&out);
-  for (int axis = 0; out.strides && axis < out.ndim; axis++)
-    if (out.strides[axis] == 0 && out.shape[axis] > 1) distinct.extents[axis] = 1;
-  out.shape = distinct.extents;
-  return tsv_expand(context, value, &out);
-}
-
 OPERATION(fill, "out, value",
           "Set every element of `out` to `value`, and return `out`, which may overlap itself.") {
   enum { OUT, VALUE };
   const DLTensor *out = py_output(call, 0, call->arguments[OUT]);
   const DLTensor *value = py_number_or_tensor(call, VALUE, py_dtype_of(out), out);
-  if (!py_begin(call)) return;
-  const bool on_accelerator = value->ndim == 0 && value->device.device_type != kDLCPU;
-  py_end(call, on_accelerator ? fill_from_device(&call->context, *out, value)
-                              : tsv_fill(&call->context, out, value));
+  if (py_begin(call)) py_end(call, tsv_fill(&call->context, out, value));
 }
 
 OPERATION(contiguous, "x, *, out=None", "A new row-major copy of `x`.") {

@@ -6,6 +6,24 @@
 
 enum { DTYPE_COUNT = TSV_FLOAT8_E5M2 + 1, MAX_WIDTH = 16 };
 
+typedef struct dtype_facts {
+  const char *name;
+  uint8_t code; /* DLPack's */
+  uint8_t width;
+} dtype_facts;
+__attribute__((visibility("hidden"))) extern const dtype_facts tsv_dtypes[DTYPE_COUNT];
+
+enum { DLPACK_CODES = 16, DLPACK_WIDTHS = (UINT8_MAX + 1) / 8 };
+__attribute__((
+    visibility("hidden"))) extern const uint8_t tsv_dtype_by_code[DLPACK_CODES][DLPACK_WIDTHS];
+
+static inline int width_of(tsv_dtype dtype) { return tsv_dtypes[dtype].width; }
+
+static inline tsv_dtype dtype_of(DLDataType type) {
+  if (type.lanes != 1 || type.code >= DLPACK_CODES || type.bits % 8) return TSV_NO_DTYPE;
+  return (tsv_dtype)tsv_dtype_by_code[type.code][type.bits / 8];
+}
+
 /* A set of types, one bit each. */
 typedef uint32_t dtype_set;
 #define ONLY(dtype) ((dtype_set)1 << (dtype))

@@ -4,12 +4,6 @@
 
 #include <tensieve/backend.h>
 
-#define TSV_TRY(expression)                                                                        \
-  do {                                                                                             \
-    const tsv_status tsv_try_status = (expression);                                                \
-    if (tsv_try_status != TSV_OK) return tsv_try_status;                                           \
-  } while (0)
-
 enum { MESSAGE_BYTES = 1024 };
 
 void tsv_set_message(const char *operation, const char *format, ...)

@@ -14,75 +14,39 @@ static bool runs_slower(const axis_entry *a, const axis_entry *b, int operands) 
   return false;
 }
 
-static bool continues_last_axis(const layout *result, const axis_entry *inner, int operands) {
-  for (int k = 0; k < operands; k++) {
-    int64_t run;
-    if (__builtin_mul_overflow(inner->strides[k], inner->extent, &run) ||
-        run != result->strides[k][result->rank - 1])
-      return false;
-  }
-  return true;
-}
-
-/* Appends an axis, or merges it into the last one unless that is among the first `fixed`. */
-static void append(layout *result, const axis_entry *entry, int operands, int fixed) {
-  if (result->rank > fixed && continues_last_axis(result, entry, operands))
-    result->shape[result->rank - 1] *= entry->extent;
-  else
-    result->shape[result->rank++] = entry->extent;
-  for (int k = 0; k < operands; k++)
-    result->strides[k][result->rank - 1] = entry->strides[k];
-}
-
-static void reverse(layout *result, axis_entry *entry, const int widths[], int operands) {
-  for (int k = 0; k < operands; k++) {
-    result->operands[k].offset += (entry->extent - 1) * entry->strides[k] * widths[k];
-    entry->strides[k] = -entry->strides[k];
-  }
-}
-
-void tsv_lay_out(layout *result, const view *space, layout_rules rules, int count,
-                 const view *const views[]) {
-  int parts[MAX_OPERANDS], widths[MAX_OPERANDS];
+static axis_entry take_forwards(layout *result, int axis, int count, const view *const views[]) {
+  axis_entry entry = {.extent = result->shape[axis]};
+  const bool backwards = result->strides[0][axis] < 0;
   for (int k = 0; k < count; k++) {
-    const view *tensor = views[k];
-    result->operands[k] = operand_of(tensor, result->strides[k]);
-    const bool moves = tensor->present && !tensor->immediate;
-    parts[k] = !moves ? 0 : rules.split_complex && is_one_of(tensor->dtype, COMPLEX_TYPES) ? 2 : 1;
-    widths[k] = !moves ? 0 : parts[k] == 2 ? tensor->width / 2 : tensor->width;
+    const int64_t stride = result->strides[k][axis];
+    if (backwards) result->operands[k].offset += (entry.extent - 1) * stride * views[k]->width;
+    entry.strides[k] = backwards ? -stride : stride;
   }
+  return entry;
+}
 
-  result->rank = 0;
-  axis_entry entries[TSV_MAX_PLAN_RANK];
-  const axis_entry *order[TSV_MAX_PLAN_RANK];
-  int listed = 0;
-  for (int axis = 0; axis < space->rank; axis++) {
-    axis_entry *entry = &entries[axis];
-    entry->extent = space->shape[axis];
-    for (int k = 0; k < count; k++)
-      entry->strides[k] = parts[k] ? parts[k] * stride_within(views[k], space->rank, axis) : 0;
-    if (rules.has_axis && axis == rules.axis) {
-      append(result, entry, count, 1);
-    } else if (entry->extent != 1) {
-      int place = listed++;
-      if (!rules.keep_order) {
-        if (count > 0 && entry->strides[0] < 0) reverse(result, entry, widths, count);
-        for (; place > 0 && runs_slower(entry, order[place - 1], count); place--)
-          order[place] = order[place - 1];
-      }
-      order[place] = entry;
-    }
+void tsv_sort_axes(layout *result, int fixed, int count, const view *const views[]) {
+  axis_entry sorted[TSV_MAX_PLAN_RANK];
+  const int listed = result->rank - fixed;
+  for (int next = 0; next < listed; next++) {
+    const axis_entry entry = take_forwards(result, fixed + next, count, views);
+    int place = next;
+    for (; place > 0 && runs_slower(&entry, &sorted[place - 1], count); place--)
+      sorted[place] = sorted[place - 1];
+    sorted[place] = entry;
   }
+  result->rank = fixed;
+  for (const axis_entry *entry = sorted; entry < sorted + listed; entry++)
+    result->rank = append_axis(result, result->rank, fixed, count, entry->extent, entry->strides);
+}
 
-  const int fixed = result->rank;
-  for (int place = 0; place < listed; place++)
-    append(result, order[place], count, fixed);
-
-  const bool split = count > 0 && parts[0] == 2;
-  if (split || result->rank == fixed) {
-    axis_entry last = {.extent = split ? 2 : 1};
-    for (int k = 0; k < count; k++)
-      last.strides[k] = parts[k] == 2;
-    append(result, &last, count, fixed);
+void tsv_split_complex(layout *result, int fixed, int count, const view *const views[]) {
+  int64_t between_parts[MAX_OPERANDS] = {0};
+  for (int k = 0; k < count; k++) {
+    if (views[k]->immediate || !is_one_of(views[k]->dtype, COMPLEX_TYPES)) continue;
+    between_parts[k] = 1;
+    for (int axis = 0; axis < result->rank; axis++)
+      result->strides[k][axis] *= 2;
   }
+  result->rank = append_axis(result, result->rank, fixed, count, 2, between_parts);
 }

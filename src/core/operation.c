@@ -105,27 +105,32 @@ tsv_status tsv_begin(operation *op, const char *name, const tsv_context *context
   op->device = NULL;
   op->block_count = 0;
   op->stack_used = 0;
-  TSV_TRY(check_context(op));
+  if (context) TSV_TRY(check_context(op));
   return op->call.threads ? TSV_OK : tsv_default_threads(name, &op->call.threads);
 }
 
-tsv_status tsv_use_device(operation *op, const char *tensor_name, DLDevice id) {
-  if (op->device && same_device(op->device->id, id)) return TSV_OK;
+__attribute__((cold, noinline)) static tsv_status
+refuse_device(const operation *op, const char *tensor_name, DLDevice id) {
   const device *found;
-  const tsv_status status = tsv_find_device(op->call.operation, id, &found);
+  const bool known = tsv_find_device(op->call.operation, id, &found) == TSV_OK;
+  return REFUSE(op, TSV_ERROR_VALUE, "%s is on %s, but %s is on %s; only copy crosses devices",
+                tensor_name, known ? found->name : "an unknown device", op->first_tensor,
+                op->device->name);
+}
+
+tsv_status tsv_use_device(operation *op, const char *tensor_name, DLDevice id) {
   if (op->device)
-    return REFUSE(op, TSV_ERROR_VALUE, "%s is on %s, but %s is on %s; only copy crosses devices",
-                  tensor_name, status == TSV_OK ? found->name : "an unknown device",
-                  op->first_tensor, op->device->name);
-  TSV_TRY(status);
-  op->device = found;
+    return same_device(op->device->id, id) ? TSV_OK : refuse_device(op, tensor_name, id);
+  op->given_id = id;
   op->first_tensor = tensor_name;
-  op->call.device = found->id.device_id;
+  TSV_TRY(tsv_find_device(op->call.operation, id, &op->device));
+  const bool addresses = op->device->backend->flags & TSV_BACKEND_HANDLES_ARE_ADDRESSES;
+  op->address_bits = addresses ? UINTPTR_MAX : 0;
+  op->call.device = op->device->id.device_id;
   return TSV_OK;
 }
 
-tsv_status tsv_require_kernel(const operation *op, tsv_kernel kernel, tsv_dtype dtype) {
-  if (op->device->kernels[kernel][dtype]) return TSV_OK;
+tsv_status tsv_refuse_kernel(const operation *op, tsv_kernel kernel, tsv_dtype dtype) {
   return REFUSE(op, TSV_ERROR_UNSUPPORTED, "%s has no %s kernel for %s", op->device->name,
                 tsv_kernel_name((int)kernel), tsv_dtype_name(dtype));
 }

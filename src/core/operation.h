@@ -13,7 +13,9 @@ typedef struct operation {
   tsv_call call; /* first, so that its callbacks find the rest */
   tsv_context context;
   const device *device;     /* of the first tensor */
+  DLDevice given_id;        /* as that tensor names it */
   const char *first_tensor; /* for messages */
+  uintptr_t address_bits;   /* of a handle: all of them, or none where handles are no addresses */
   int block_count;
   struct {
     void *handle;
@@ -54,17 +56,21 @@ static inline tsv_status read_struct(const char *operation_name, const char *nam
   return theirs ? tsv_copy_struct(operation_name, name, theirs, ours, size) : TSV_OK;
 }
 
-static inline bool has_addresses(const operation *op) {
-  return op->device->backend->flags & TSV_BACKEND_HANDLES_ARE_ADDRESSES;
-}
+static inline bool has_addresses(const operation *op) { return op->address_bits; }
+
+tsv_status tsv_refuse_kernel(const operation *op, tsv_kernel kernel, tsv_dtype dtype)
+    __attribute__((cold));
 
 /* Fails, naming all three, if the device lacks this kernel for this type. */
-tsv_status tsv_require_kernel(const operation *op, tsv_kernel kernel, tsv_dtype dtype);
+static inline tsv_status tsv_require_kernel(const operation *op, tsv_kernel kernel,
+                                            tsv_dtype dtype) {
+  return op->device->kernels[kernel][dtype] ? TSV_OK : tsv_refuse_kernel(op, kernel, dtype);
+}
 
 static inline tsv_status run_kernel(operation *op, tsv_kernel kernel, tsv_dtype dtype,
                                     const void *plan) {
   const tsv_kernel_function function = op->device->kernels[kernel][dtype];
-  return function ? function(&op->call, plan) : tsv_require_kernel(op, kernel, dtype);
+  return function ? function(&op->call, plan) : tsv_refuse_kernel(op, kernel, dtype);
 }
 
 static inline bool is_capturing(const operation *op) {

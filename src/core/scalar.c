@@ -161,7 +161,7 @@ tsv_status tsv_convert_scalar(const char *operation, const char *name, const voi
                               tsv_dtype from, tsv_dtype to, scalar *result) {
   *result = (scalar){0};
   if (from == to) {
-    memcpy(result->bytes, value, tsv_dtype_size(to));
+    memcpy(result->bytes, value, (size_t)width_of(to));
     return TSV_OK;
   }
   if (is_one_of(from, COMPLEX_TYPES)) {

@@ -1,9 +1,12 @@
 #include "core/view.h"
 
 #include <inttypes.h>
+#include <string.h>
 
-/* For a shape that is refused or empty. */
-__attribute__((cold)) static tsv_status set_unusual_shape(const char *operation, view *result) {
+tsv_status tsv_set_unusual_shape(const char *operation, view *result, const int64_t *shape) {
+  memmove(result->shape, shape, (size_t)result->rank * sizeof *shape);
+  result->count = 0;
+  result->high = 0;
   int64_t bytes = result->width; /* leaving out the extents of 0 */
   for (int axis = 0; axis < result->rank; axis++) {
     const int64_t extent = result->shape[axis];
@@ -21,18 +24,8 @@ __attribute__((cold)) static tsv_status set_unusual_shape(const char *operation,
 }
 
 tsv_status tsv_set_shape(const char *operation, view *result, int rank, const int64_t *shape) {
-  int64_t count = 1;
-  for (int axis = rank - 1; axis >= 0; axis--) {
-    const int64_t extent = result->shape[axis] = shape[axis];
-    result->strides[axis] = extent == 1 ? 0 : count;
-    if (extent <= 0 || __builtin_mul_overflow(count, extent, &count)) count = 0;
-  }
-  result->rank = rank;
-  result->count = count;
-  result->low = 0;
-  if (__builtin_mul_overflow(count, result->width, &result->high) || count == 0)
-    return set_unusual_shape(operation, result);
-  return TSV_OK;
+  return set_usual_shape(result, rank, shape) ? TSV_OK
+                                              : tsv_set_unusual_shape(operation, result, shape);
 }
 
 /* Returns false if the distance between two of the view's bytes overflows. */
@@ -49,13 +42,12 @@ static bool set_strides(view *result, const int64_t *strides) {
     if (strides[axis] < 0) behind += reach;
   }
   if (__builtin_mul_overflow(span, result->width, &span)) return false;
-  result->low = -behind * result->width;
-  result->high = result->low + span;
+  result->low = (uintptr_t)(-behind * result->width);
+  result->high = result->low + (uintptr_t)span;
   return !__builtin_add_overflow(span, result->offset, &span);
 }
 
-tsv_status tsv_describe(const char *operation, const char *name, const DLTensor *tensor,
-                        view *result) {
+tsv_status tsv_refuse_descriptor(const char *operation, const char *name, const DLTensor *tensor) {
   if (!tensor) return TSV_FAIL(operation, TSV_ERROR_VALUE, "%s is required, but is NULL", name);
   if (tensor->ndim < 0 || tensor->ndim > TSV_MAX_RANK)
     return TSV_FAIL(operation, TSV_ERROR_VALUE, "%s has rank %d; it must be from 0 to %d", name,
@@ -63,49 +55,18 @@ tsv_status tsv_describe(const char *operation, const char *name, const DLTensor 
   if (tensor->ndim > 0 && !tensor->shape)
     return TSV_FAIL(operation, TSV_ERROR_VALUE, "%s has rank %d, but its shape is NULL", name,
                     tensor->ndim);
-  const tsv_dtype dtype = tsv_dtype_from_dlpack(tensor->dtype);
-  if (dtype == TSV_NO_DTYPE)
+  if (dtype_of(tensor->dtype) == TSV_NO_DTYPE)
     return TSV_FAIL(operation, TSV_ERROR_TYPE,
                     "%s has DLPack type code %d, with %d bits and %d lanes; it must be %s", name,
                     tensor->dtype.code, tensor->dtype.bits, tensor->dtype.lanes,
                     tsv_dtype_text(MOVED_TYPES).text);
-
-  result->name = name;
-  result->present = true;
-  result->dtype = dtype;
-  result->width = tensor->dtype.bits / 8;
-  result->handle = tensor->data;
-  result->offset = (int64_t)tensor->byte_offset;
-  result->immediate = NULL;
-  TSV_TRY(tsv_set_shape(operation, result, tensor->ndim, tensor->shape));
-  if (tensor->byte_offset > (uint64_t)(INT64_MAX - (tensor->strides ? 0 : result->high)) ||
-      (result->count > 0 && tensor->strides && !set_strides(result, tensor->strides)))
-    return TSV_FAIL(operation, TSV_ERROR_VALUE,
-                    "the strides and offset of %s reach further than 63 bits of bytes", name);
-  return TSV_OK;
+  return TSV_FAIL(operation, TSV_ERROR_VALUE,
+                  "the strides and offset of %s reach further than 63 bits of bytes", name);
 }
 
-void tsv_immediate_view(view *result, tsv_dtype dtype, const void *value) {
-  result->name = "a scalar";
-  result->present = true;
-  result->dtype = dtype;
-  result->width = (int)tsv_dtype_size(dtype);
-  result->rank = 0;
-  result->count = 1;
-  result->handle = NULL;
-  result->offset = 0;
-  result->immediate = value;
-}
-
-void tsv_zero_view(view *result, tsv_dtype dtype) {
-  static const _Alignas(MAX_WIDTH) unsigned char zero[MAX_WIDTH];
-  tsv_immediate_view(result, dtype, zero);
-}
-
-void tsv_absent_view(view *result) {
-  tsv_immediate_view(result, TSV_NO_DTYPE, NULL);
-  result->present = false;
-  result->count = 0;
+tsv_status tsv_describe_strides(const char *operation, const DLTensor *tensor, view *result) {
+  if (set_strides(result, tensor->strides)) return TSV_OK;
+  return tsv_refuse_descriptor(operation, result->name, tensor);
 }
 
 void tsv_drop_repeats(view *tensor) {
@@ -145,9 +106,17 @@ bool tsv_pack_strides(view *tensor) {
   return packed;
 }
 
+static bool is_row_major(const view *tensor) {
+  int64_t count = 1;
+  for (int axis = tensor->rank - 1; axis >= 0; count *= tensor->shape[axis--])
+    if (tensor->strides[axis] != count && tensor->shape[axis] != 1) return false;
+  return true;
+}
+
 bool tsv_overlaps_itself(const view *tensor) {
+  if (tensor->count <= 1 || is_row_major(tensor)) return false;
   int axes[TSV_MAX_PLAN_RANK];
-  const int count = tensor->count > 1 ? axes_by_stride(tensor, axes) : 0;
+  const int count = axes_by_stride(tensor, axes);
   int64_t span = 0;
   for (int k = 0; k < count; k++) {
     const int64_t stride = magnitude(tensor->strides[axes[k]]);

@@ -18,11 +18,23 @@ tsv_status tsv_shape_input(operation *op, const char *name, const DLTensor *tens
 tsv_status tsv_output(operation *op, const char *name, const DLTensor *tensor, dtype_set types,
                       view *result);
 
+static inline tsv_status leave_absent(const char *name, view *result) {
+  tsv_absent_view(result);
+  result->name = name;
+  return TSV_OK;
+}
+
 /* For these two, NULL gives a view that is not `present`. Checks pass such a view. */
-tsv_status tsv_optional_input(operation *op, const char *name, const DLTensor *tensor,
-                              dtype_set types, view *result);
-tsv_status tsv_optional_output(operation *op, const char *name, const DLTensor *tensor,
-                               dtype_set types, view *result);
+static inline tsv_status tsv_optional_input(operation *op, const char *name, const DLTensor *tensor,
+                                            dtype_set types, view *result) {
+  return tensor ? tsv_input(op, name, tensor, types, result) : leave_absent(name, result);
+}
+
+static inline tsv_status tsv_optional_output(operation *op, const char *name,
+                                             const DLTensor *tensor, dtype_set types,
+                                             view *result) {
+  return tensor ? tsv_output(op, name, tensor, types, result) : leave_absent(name, result);
+}
 
 static inline bool is_scalar(const DLTensor *tensor) {
   return tensor && tensor->ndim == 0 && is_host(tensor->device);
@@ -35,7 +47,11 @@ tsv_status tsv_scalar_input(const operation *op, const char *name, const DLTenso
 /* Turns an axis in [-rank, rank) into one in [0, rank). */
 tsv_status tsv_check_axis(const operation *op, const view *tensor, int *axis);
 
-tsv_status tsv_check_rank(const operation *op, const view *tensor, int rank);
+tsv_status tsv_refuse_rank(const operation *op, const view *tensor, int rank) __attribute__((cold));
+
+static inline tsv_status tsv_check_rank(const operation *op, const view *tensor, int rank) {
+  return tensor->rank == rank || !tensor->present ? TSV_OK : tsv_refuse_rank(op, tensor, rank);
+}
 
 tsv_status tsv_check_shape(const operation *op, const view *tensor, int rank, const int64_t *shape);
 
@@ -49,6 +65,8 @@ tsv_status tsv_broadcast_together(const operation *op, const view *a, const view
 tsv_status tsv_check_opaque(const operation *op, const view *tensor, size_t bytes);
 
 /* Refuses an option that is set, but belongs to another operation of the family. */
-tsv_status tsv_check_unset(const operation *op, const char *option, bool is_set);
+static inline tsv_status tsv_check_unset(const operation *op, const char *option, bool is_set) {
+  return is_set ? REFUSE(op, TSV_ERROR_VALUE, "this operation has no option %s", option) : TSV_OK;
+}
 
 #endif

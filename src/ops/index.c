@@ -50,9 +50,8 @@ static tsv_status check_count(const operation *op, int64_t count) {
 
 static bool is_plan(const operation *op, const DLTensor *index) {
   const tsv_backend *backend = op->device->backend;
-  return index && tsv_dtype_from_dlpack(index->dtype) == TSV_UINT8 && index->ndim == 1 &&
-         index->shape && backend->grouping_bytes &&
-         (size_t)index->shape[0] >= backend->grouping_bytes(0, 0);
+  return index && dtype_of(index->dtype) == TSV_UINT8 && index->ndim == 1 && index->shape &&
+         backend->grouping_bytes && (size_t)index->shape[0] >= backend->grouping_bytes(0, 0);
 }
 
 static tsv_status read_indexing(operation *op, const view *table, const view *slices,
@@ -95,7 +94,7 @@ static tsv_status run_gather(operation *op, const indexing *how, const view *tab
   tsv_lay_out(&axes, out, rules, 2, (const view *[]){out, table});
   const tsv_gather_plan plan = {.struct_size = sizeof plan,
                                 .rank = axes.rank,
-                                .width = (int32_t)tsv_dtype_size(dtype),
+                                .width = width_of(dtype),
                                 .shape = axes.shape,
                                 .index = indices_of(how),
                                 .out = axes.operands[0],

@@ -8,10 +8,10 @@ tsv_status tsv_move_to_scratch(operation *op, view *tensor) {
   int64_t elements = 1;
   for (int axis = 0; axis < tensor->rank; axis++)
     if (tensor->strides[axis]) elements *= tensor->shape[axis];
-  tensor->offset = tensor->low = 0;
-  tensor->high = elements * tensor->width;
+  tensor->offset = 0;
+  tensor->low = tensor->high = 0;
   tensor->immediate = NULL;
-  return op->call.scratch(&op->call, (size_t)tensor->high, &tensor->handle);
+  return op->call.scratch(&op->call, (size_t)(elements * tensor->width), &tensor->handle);
 }
 
 tsv_status tsv_temporary(operation *op, const view *like, view *result) {
@@ -66,9 +66,7 @@ tsv_status tsv_run_select(operation *op, const view *x, const view *mask, const 
   return run_kernel(op, TSV_KERNEL_SELECT, out->dtype, &plan);
 }
 
-tsv_status tsv_check_summable(const operation *op, const view *gradient, const view *terms) {
-  if (!is_summed(gradient, terms) || terms->count == 0 || is_one_of(terms->dtype, ADDED_TYPES))
-    return TSV_OK;
+tsv_status tsv_refuse_sum(const operation *op, const view *gradient, const view *terms) {
   return REFUSE(op, TSV_ERROR_TYPE,
                 "%s has to be summed from %s down to %s, but %s cannot be added", gradient->name,
                 SHAPE_TEXT(terms), SHAPE_TEXT(gradient), tsv_dtype_name(terms->dtype));

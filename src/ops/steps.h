@@ -27,8 +27,16 @@ static inline bool is_summed(const view *gradient, const view *terms) {
   return gradient->count > 0 && gradient->count != terms->count;
 }
 
+tsv_status tsv_refuse_sum(const operation *op, const view *gradient, const view *terms)
+    __attribute__((cold));
+
 /* Refuses a gradient that has to be summed in a type that cannot be added. */
-tsv_status tsv_check_summable(const operation *op, const view *gradient, const view *terms);
+static inline tsv_status tsv_check_summable(const operation *op, const view *gradient,
+                                            const view *terms) {
+  if (is_one_of(terms->dtype, ADDED_TYPES) || !is_summed(gradient, terms) || terms->count == 0)
+    return TSV_OK;
+  return tsv_refuse_sum(op, gradient, terms);
+}
 
 /* All of `terms`, summed down to `sum`. */
 tsv_status tsv_run_sum(operation *op, const view *terms, const view *sum);

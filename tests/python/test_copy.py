@@ -64,6 +64,11 @@ def test_only_fill_takes_an_output_that_overlaps_itself(kind):
         tensieve.copy(kind.full((3, 2), 1), out=out)
 
 
+def test_fill_takes_a_0d_tensor_for_sliding_windows(kind):
+    windows = np.lib.stride_tricks.sliding_window_view(np.zeros(6, np.float32), 3)
+    kind.check(tensieve.fill(kind.put(windows), kind.full((), 5)), [[5, 5, 5]] * 4)
+
+
 @pytest.mark.parametrize("shape", [(3, 3), (-1, 3, 2), (2,), (3, -2)])
 def test_expand_refuses_a_shape(kind, shape):
     with pytest.raises(ValueError, match="expand"):

@@ -17,11 +17,8 @@
 #define ALWAYS_INLINE static inline __attribute__((always_inline))
 #endif
 
-#define TSV_TRY(expression)                                                                        \
-  do {                                                                                             \
-    const tsv_status tsv_try_status = (expression);                                                \
-    if (tsv_try_status != TSV_OK) return tsv_try_status;                                           \
-  } while (0)
+/* For one of several cases, so that the others do not pay for the registers and stack it needs. */
+#define OUT_OF_LINE static __attribute__((noinline))
 
 enum { CACHE_LINE = 64 };
 

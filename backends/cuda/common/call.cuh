@@ -5,12 +5,6 @@
 
 #include <type_traits>
 
-#define TSV_TRY(expression)                                                                        \
-  do {                                                                                             \
-    const tsv_status tsv_try_status = (expression);                                                \
-    if (tsv_try_status != TSV_OK) return tsv_try_status;                                           \
-  } while (0)
-
 namespace tsv {
 
 constexpr int kWarp = 32;

@@ -6,7 +6,7 @@
 static tsv_status masked_scatter(operation *op, const DLTensor *x_tensor, const DLTensor *mask,
                                  const DLTensor *source_tensor,
                                  const tsv_selection_options *options, const DLTensor *out_tensor) {
-  view x, source, out, packed;
+  view x, source, out;
   selection places;
   TSV_TRY(tsv_input(op, "x", x_tensor, MOVED_TYPES, &x));
   TSV_TRY(tsv_read_selection(op, &x, mask, options, false, &places));
@@ -15,16 +15,17 @@ static tsv_status masked_scatter(operation *op, const DLTensor *x_tensor, const 
   TSV_TRY(tsv_check_shape(op, &out, places.space.rank, places.space.shape));
   if (out.count == 0) return TSV_OK;
 
-  if (!tsv_flatten(&source, &packed)) {
+  if (!tsv_flatten(&source)) {
     view row_major;
     TSV_TRY(tsv_temporary(op, &source, &row_major));
     TSV_TRY(tsv_run_copy(op, &source, &row_major));
-    tsv_flatten(&row_major, &packed);
+    source = row_major;
+    tsv_flatten(&source);
   }
-  TSV_TRY(separate(op, &packed, &out));
+  TSV_TRY(separate(op, &source, &out));
   TSV_TRY(separate_unless_same(op, &x, &out));
   TSV_TRY(tsv_separate_selection(op, &places, &out));
-  return tsv_run_spread(op, &places, &packed, TSV_COUNT_AT_MOST, &x, &out);
+  return tsv_run_spread(op, &places, &source, TSV_COUNT_AT_MOST, &x, &out);
 }
 
 tsv_status tsv_masked_scatter(const tsv_context *context, const DLTensor *x, const DLTensor *mask,
@@ -36,20 +37,21 @@ tsv_status tsv_masked_scatter(const tsv_context *context, const DLTensor *x, con
 }
 
 static tsv_status run_source_grad(operation *op, selection *places, const view *out_grad,
-                                  const view *source_grad) {
-  view zero, packed, row_major;
+                                  view *source_grad) {
+  view zero, row_major;
   tsv_zero_view(&zero, out_grad->dtype);
-  if (tsv_flatten(source_grad, &packed))
-    return tsv_run_compact(op, places, out_grad, TSV_COUNT_AT_MOST, &zero, &packed);
+  if (tsv_flatten(source_grad))
+    return tsv_run_compact(op, places, out_grad, TSV_COUNT_AT_MOST, &zero, source_grad);
   TSV_TRY(tsv_temporary(op, source_grad, &row_major));
-  tsv_flatten(&row_major, &packed);
+  view packed = row_major;
+  tsv_flatten(&packed);
   TSV_TRY(tsv_run_compact(op, places, out_grad, TSV_COUNT_AT_MOST, &zero, &packed));
   return tsv_run_copy(op, &row_major, source_grad);
 }
 
 /* The count may be refused and a sum may run out of memory, so neither may follow a write. */
 static tsv_status run_both_grads(operation *op, selection *places, const view *out_grad,
-                                 const view *x_grad, const view *source_grad) {
+                                 const view *x_grad, view *source_grad) {
   if (!is_summed(x_grad, out_grad)) {
     if (x_grad->present) TSV_TRY(tsv_require_kernel(op, TSV_KERNEL_SELECT, x_grad->dtype));
     TSV_TRY(run_source_grad(op, places, out_grad, source_grad));

@@ -44,11 +44,6 @@ tsv_status tsv_read_selection(operation *op, const view *x, const DLTensor *mask
   return tsv_check_opaque(op, &result->scan, bytes);
 }
 
-tsv_status tsv_separate_selection(operation *op, selection *places, const view *out) {
-  TSV_TRY(separate(op, &places->mask, out));
-  return separate(op, &places->scan, out);
-}
-
 tsv_status tsv_run_scan(operation *op, selection *places, const view *count) {
   const view *mask = &places->mask;
   view *scan = &places->scan;
@@ -73,14 +68,15 @@ tsv_status tsv_run_scan(operation *op, selection *places, const view *count) {
   return run_kernel(op, TSV_KERNEL_MASK_SCAN, mask->dtype, &plan);
 }
 
-bool tsv_flatten(const view *tensor, view *flat) {
+bool tsv_flatten(view *tensor) {
+  if (tensor->rank == 1) return true;
   layout axes;
-  tsv_lay_out(&axes, tensor, in_order, 1, &tensor);
-  *flat = *tensor;
-  flat->rank = 1;
-  flat->shape[0] = tensor->count;
-  flat->strides[0] = axes.strides[0][0];
-  return axes.rank == 1;
+  tsv_lay_out(&axes, tensor, in_order, 1, (const view *[]){tensor});
+  if (axes.rank > 1) return false;
+  tensor->rank = 1;
+  tensor->shape[0] = tensor->count;
+  tensor->strides[0] = axes.strides[0][0];
+  return true;
 }
 
 static tsv_status run_selection(operation *op, tsv_kernel kernel, selection *places,

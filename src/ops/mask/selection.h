@@ -2,8 +2,7 @@
 #ifndef TSV_OPS_MASK_SELECTION_H
 #define TSV_OPS_MASK_SELECTION_H
 
-#include "core/operation.h"
-#include "core/view.h"
+#include "ops/overlap.h"
 
 typedef struct selection {
   view space; /* the shape that x and the mask broadcast to */
@@ -18,13 +17,16 @@ tsv_status tsv_read_selection(operation *op, const view *x, const DLTensor *mask
                               selection *result);
 
 /* Keeps the mask and the caller's scan from being overwritten through `out`. */
-tsv_status tsv_separate_selection(operation *op, selection *places, const view *out);
+static inline tsv_status tsv_separate_selection(operation *op, selection *places, const view *out) {
+  TSV_TRY(separate(op, &places->mask, out));
+  return separate(op, &places->scan, out);
+}
 
 /* Writes the scan, to scratch if it is absent, and the optional `count`. */
 tsv_status tsv_run_scan(operation *op, selection *places, const view *count);
 
-/* Makes `flat` a 1-D view of the same elements in the same order, if the strides allow. */
-bool tsv_flatten(const view *tensor, view *flat);
+/* Makes the view 1-D, with the same elements in the same order, if its strides allow. */
+bool tsv_flatten(view *tensor);
 
 /* These two take a 1-D `packed`, and scan the mask if that has not been done. */
 tsv_status tsv_run_compact(operation *op, selection *places, const view *x, tsv_count_rule rule,

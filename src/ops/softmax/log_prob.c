@@ -25,10 +25,14 @@ static bool is_positive_and_finite(const scalar *value, tsv_dtype dtype) {
 }
 
 static tsv_status read_temperature(operation *op, arguments *args) {
-  const DLTensor one = tsv_scalar(&(bool){true}, TSV_BOOL);
-  const DLTensor *given = args->options.temperature ? args->options.temperature : &one;
+  static const scalar float32_one = {.float32 = 1}, float64_one = {.float64 = 1};
+  const DLTensor *given = args->options.temperature;
   const tsv_dtype dtype = computing_type(args->of[LOGITS].dtype);
   view *temperature = &args->of[TEMPERATURE];
+  if (!given) {
+    tsv_immediate_view(temperature, dtype, dtype == TSV_FLOAT32 ? &float32_one : &float64_one);
+    return TSV_OK;
+  }
   if (!is_scalar(given)) {
     TSV_TRY(tsv_input(op, "temperature", given, args->computing, temperature));
     TSV_TRY(tsv_check_broadcast(op, temperature, &args->rows));
@@ -46,6 +50,7 @@ static tsv_status read_temperature(operation *op, arguments *args) {
 }
 
 static tsv_status check_one_a_row(const operation *op, const arguments *args, view *tensor) {
+  if (!tensor->present) return TSV_OK;
   TSV_TRY(tsv_check_shape(op, tensor, args->rows.rank, args->rows.shape));
   append_unit_axis(tensor);
   return TSV_OK;
@@ -87,6 +92,7 @@ static tsv_status run(operation *op, tsv_kernel kernel, arguments *args) {
   if (args->rows.count == 0) return TSV_OK;
   if (logits->rank == 0) append_unit_axis(logits);
   const view *views[OPERANDS];
+#pragma GCC unroll 8
   for (int k = 0; k < OPERANDS; k++)
     views[k] = &args->of[k];
   const layout_rules rules = {.has_axis = true, .axis = logits->rank - 1, .keep_order = true};
@@ -116,8 +122,10 @@ static tsv_status forward(operation *op, arguments *args) {
   if (!args->of[LOG_PROB].present && !args->of[ENTROPY].present && !args->of[ROW_STATS].present)
     return TSV_OK;
   for (int output = LOG_PROB; output <= ROW_STATS; output++) {
+    if (!args->of[output].present) continue;
     for (int other = LOG_PROB; other < output; other++)
       TSV_TRY(tsv_check_apart(op, &args->of[other], &args->of[output]));
+#pragma GCC unroll 8
     for (int input = LOGITS; input < LOG_PROB; input++)
       TSV_TRY(separate(op, &args->of[input], &args->of[output]));
   }
@@ -151,6 +159,7 @@ static tsv_status backward(operation *op, arguments *args) {
   if (!args->of[LOG_PROB].present && !args->of[ENTROPY].present) return tsv_run_zero(op, out);
 
   TSV_TRY(separate_unless_same(op, logits, out));
+#pragma GCC unroll 8
   for (int input = MASK; input < LOGITS_GRAD; input++)
     TSV_TRY(separate(op, &args->of[input], out));
   return run(op, TSV_KERNEL_TARGET_LOG_PROB_GRAD, args);
