@@ -13,7 +13,6 @@ enum {
   BYTES_PER_THREAD = 64 << 10,
   /* Several pieces a thread even out a late start or a shared core. */
   PIECES_PER_THREAD = 4,
-  CACHED_BYTES = 16 << 20,
 };
 
 typedef struct job {
@@ -51,18 +50,20 @@ int64_t tsv_cpu_threads_for(const tsv_call *call, int64_t bytes) {
   return max64(1, min64(call->threads, bytes / BYTES_PER_THREAD));
 }
 
-void tsv_cpu_parallel(const tsv_call *call, int64_t items, int64_t item_bytes, tsv_task task,
-                      void *arg) {
-  int64_t bytes;
-  if (__builtin_mul_overflow(items, item_bytes, &bytes)) bytes = INT64_MAX;
-  const int64_t threads = tsv_cpu_threads_for(call, bytes);
-  if (threads == 1 || items <= 1) {
-    if (items > 0) run_in_default_mode(task, 0, items, arg);
-    return;
-  }
-  const int64_t pieces = min64(threads * PIECES_PER_THREAD, bytes / BYTES_PER_THREAD);
+OUT_OF_LINE void share_out(const tsv_call *call, int64_t items, int64_t bytes, tsv_task task,
+                           void *arg) {
+  const int64_t pieces =
+      min64(tsv_cpu_threads_for(call, bytes) * PIECES_PER_THREAD, bytes / BYTES_PER_THREAD);
   job work = {task, arg, items, ceil_div(items, pieces)};
   call->parallel_for(call, ceil_div(items, work.piece_items), run_pieces, &work);
 }
 
-bool tsv_cpu_exceeds_cache(int64_t bytes) { return bytes > CACHED_BYTES; }
+void tsv_cpu_parallel(const tsv_call *call, int64_t items, int64_t item_bytes, tsv_task task,
+                      void *arg) {
+  int64_t bytes;
+  if (__builtin_mul_overflow(items, item_bytes, &bytes)) bytes = INT64_MAX;
+  if (items > 1 && tsv_cpu_threads_for(call, bytes) > 1)
+    share_out(call, items, bytes, task, arg);
+  else if (items > 0)
+    run_in_default_mode(task, 0, items, arg);
+}

@@ -16,6 +16,6 @@ void tsv_cpu_parallel(const tsv_call *call, int64_t items, int64_t item_bytes, t
 int64_t tsv_cpu_threads_for(const tsv_call *call, int64_t bytes);
 
 /* Whether an output is too large for the cache to be of use, so that it is best streamed. */
-bool tsv_cpu_exceeds_cache(int64_t bytes);
+static inline bool tsv_cpu_exceeds_cache(int64_t bytes) { return bytes > 16 << 20; }
 
 #endif

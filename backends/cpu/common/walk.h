@@ -19,16 +19,29 @@ typedef struct cursor {
   int64_t at[TSV_MAX_PLAN_RANK];
 } cursor;
 
-/* The axes [begin, end), which may be none. NULL strides, as of an absent operand, count as 0. */
+/* NULL strides, as of an absent operand, count as 0. */
+ALWAYS_INLINE const int64_t *strides_or_zeros(const int64_t *strides) {
+  static const int64_t zeros[TSV_MAX_PLAN_RANK];
+  return strides ? strides : zeros;
+}
+
+static inline int64_t count_places(const int64_t *shape, int begin, int end) {
+  int64_t count = 1;
+  for (int axis = begin; axis < end; axis++)
+    count *= shape[axis];
+  return count;
+}
+
+/* The axes [begin, end), which may be none. */
 ALWAYS_INLINE walk walk_axes(const int64_t *shape, int begin, int end, int operands,
                              const int64_t *const strides[]) {
-  static const int64_t zeros[TSV_MAX_PLAN_RANK];
-  walk axes = {.rank = end - begin, .count = 1, .shape = shape + begin};
-  for (int axis = begin; axis < end; axis++)
-    axes.count *= shape[axis];
-  for (int k = 0; k < operands; k++)
-    axes.strides[k] = strides[k] ? strides[k] + begin : zeros;
-  return axes;
+  return (walk){end - begin,
+                count_places(shape, begin, end),
+                shape + begin,
+                {strides_or_zeros(strides[0]) + begin,
+                 operands > 1 ? strides_or_zeros(strides[1]) + begin : NULL,
+                 operands > 2 ? strides_or_zeros(strides[2]) + begin : NULL,
+                 operands > 3 ? strides_or_zeros(strides[3]) + begin : NULL}};
 }
 
 ALWAYS_INLINE void cursor_seek(cursor *place, const walk *axes, int operands, int64_t number) {

@@ -18,6 +18,7 @@ typedef struct blocks {
 typedef struct block {
   cursor outer;
   int64_t row, column;
+  int64_t left; /* blocks after this one */
   extent size;
 } block;
 
@@ -37,8 +38,8 @@ ALWAYS_INLINE void cut_blocks(blocks *grid, int rank, const int64_t *shape, int 
   }
   grid->count = grid->outer.count * grid->down * grid->across;
   for (int k = 0; k < operands; k++) {
-    grid->row_stride[k] = rank > 1 && strides[k] ? strides[k][rank - 2] : 0;
-    grid->column_stride[k] = strides[k] ? strides[k][rank - 1] : 0;
+    grid->row_stride[k] = rank > 1 ? grid->outer.strides[k][rank - 2] : 0;
+    grid->column_stride[k] = grid->outer.strides[k][rank - 1];
   }
 }
 
@@ -51,7 +52,10 @@ ALWAYS_INLINE void block_clip(block *here, const blocks *grid) {
                         min64(grid->most.columns, grid->plane.columns - here->column)};
 }
 
-ALWAYS_INLINE void block_seek(block *here, const blocks *grid, int operands, int64_t number) {
+/* To the first of the blocks [number, end), of which there is at least one. */
+ALWAYS_INLINE void block_seek(block *here, const blocks *grid, int operands, int64_t number,
+                              int64_t end) {
+  here->left = end - number - 1;
   here->row = here->column = 0;
   if (number) {
     here->column = number % grid->across * grid->most.columns;
@@ -63,7 +67,9 @@ ALWAYS_INLINE void block_seek(block *here, const blocks *grid, int operands, int
   block_clip(here, grid);
 }
 
-ALWAYS_INLINE void block_next(block *here, const blocks *grid, int operands) {
+/* Returns false after the last of them. */
+ALWAYS_INLINE bool block_next(block *here, const blocks *grid, int operands) {
+  if (here->left-- == 0) return false;
   if ((here->column += grid->most.columns) >= grid->plane.columns) {
     here->column = 0;
     if ((here->row += grid->most.rows) >= grid->plane.rows) {
@@ -72,6 +78,7 @@ ALWAYS_INLINE void block_next(block *here, const blocks *grid, int operands) {
     }
   }
   block_clip(here, grid);
+  return true;
 }
 
 /* Of the block's first element in operand `k`, in elements. */

@@ -65,7 +65,7 @@ ALWAYS_INLINE void prefetch_run(const void *base, int64_t offset, int64_t bytes)
 /* Two moves of `size` cover any length from one to two times that. */
 ALWAYS_INLINE void copy_ends(char *to, const char *from, int64_t bytes, int size) {
   memcpy(to, from, (size_t)size);
-  memcpy(to + bytes - size, from + bytes - size, (size_t)size);
+  memcpy(to + (bytes - size), from + (bytes - size), (size_t)size);
 }
 
 /* That size, an element's width, for 2 to SHORT_RUN_BYTES bytes. */

@@ -18,12 +18,12 @@ static void copy_blocks(int64_t begin, int64_t end, void *arg) {
   const row_job *job = arg;
   const tsv_copy_plan *plan = job->plan;
   block here;
-  block_seek(&here, &job->grid, SIDES, begin);
-  for (int64_t i = begin; i < end; i++, block_next(&here, &job->grid, SIDES)) {
+  block_seek(&here, &job->grid, SIDES, begin, end);
+  do {
     const patch from = block_patch(&here, &job->grid, SOURCE, &plan->source, plan->width);
     const patch to = block_patch(&here, &job->grid, OUT, &plan->out, plan->width);
     ISA(copy_patch)(&to, &from, here.size, plan->width, job->stream);
-  }
+  } while (block_next(&here, &job->grid, SIDES));
   finish_stream(job->stream);
 }
 

@@ -7,11 +7,12 @@ enum {
   PASS_ROWS = 128,
 };
 
-static void copy_rows(patch to, patch from, int64_t rows, int64_t bytes) {
-  copy_byte_rows(to.at, to.row_step, from.at, from.row_step, rows, bytes);
+OUT_OF_LINE void copy_rows(const patch *to, const patch *from, int64_t rows, int64_t bytes) {
+  copy_byte_rows(to->at, to->row_step, from->at, from->row_step, rows, bytes);
 }
 
-static void stream_rows(patch to, patch from, int64_t rows, int64_t bytes) {
+OUT_OF_LINE void stream_rows(const patch *out, const patch *in, int64_t rows, int64_t bytes) {
+  const patch to = *out, from = *in;
   const bool scattered = rows > 1 && from.row_step != bytes && bytes <= PREFETCH_BYTES;
   const int64_t ahead = scattered ? PREFETCH_BYTES / max64(bytes, CACHE_LINE) : 0;
   for (int64_t row = 0; row < rows; row++) {
@@ -20,16 +21,23 @@ static void stream_rows(patch to, patch from, int64_t rows, int64_t bytes) {
   }
 }
 
-/* A line's worth of one element, and one more so that it can be read from any phase. */
+/* A line's worth of one element, and as much again so that it can be read from any phase. */
 typedef struct pattern {
-  _Alignas(CACHE_LINE) char bytes[CACHE_LINE + MAX_WIDTH];
+  _Alignas(CACHE_LINE) char bytes[2 * CACHE_LINE];
 } pattern;
 
-ALWAYS_INLINE void make_pattern(pattern *line, const char *element, int width) {
-  char copy[MAX_WIDTH];
-  memcpy(copy, element, (size_t)width);
-  for (size_t i = 0; i < sizeof line->bytes; i += (size_t)width)
-    memcpy(line->bytes + i, copy, (size_t)width);
+/* Whole vectors, up to the one that holds the last of `bytes`. */
+ALWAYS_INLINE void repeat_element(char *to, int64_t bytes, const char *element, int width) {
+  typedef uint64_t words __attribute__((vector_size(VEC_BYTES)));
+  uint64_t pair[2] = {0, 0};
+  memcpy(pair, element, (size_t)width);
+  if (width < 8) pair[0] *= UINT64_MAX / (((uint64_t)1 << (8 * width & 63)) - (width < 8));
+  words all = {0};
+#pragma GCC unroll 8
+  for (int i = 0; i < VEC_BYTES / 8; i++)
+    all[i] = pair[width == MAX_WIDTH ? i % 2 : 0];
+  for (int64_t i = 0; i < bytes; i += VEC_BYTES)
+    bytes_store(to + i, (vbytes)all);
 }
 
 ALWAYS_INLINE void fill_bytes(char *to, const pattern *line, int64_t bytes, bool stream) {
@@ -38,19 +46,20 @@ ALWAYS_INLINE void fill_bytes(char *to, const pattern *line, int64_t bytes, bool
     return;
   }
   int64_t done = bytes_to_line(to);
-  const char *in_phase = line->bytes + done % MAX_WIDTH;
+  const char *in_phase = line->bytes + (done & (MAX_WIDTH - 1));
   const vbytes v = bytes_load(in_phase);
   if (done) copy_bytes(to, line->bytes, done);
   for (; done + CACHE_LINE <= bytes; done += CACHE_LINE)
     for (int i = 0; i < CACHE_LINE; i += VEC_BYTES)
       stream ? bytes_stream(to + done + i, v) : bytes_store(to + done + i, v);
-  if (done < bytes) copy_bytes(to + done, in_phase, (bytes - done) % CACHE_LINE);
+  if (done < bytes) copy_bytes(to + done, in_phase, (bytes - done) & (CACHE_LINE - 1));
 }
 
 ALWAYS_INLINE void fill_rows(patch to, patch from, extent size, bool stream, int width) {
   pattern line;
   for (int64_t row = 0; row < size.rows; row++) {
-    if (row == 0 || from.row_step) make_pattern(&line, from.at + row * from.row_step, width);
+    if (row == 0 || from.row_step)
+      repeat_element(line.bytes, CACHE_LINE + MAX_WIDTH, from.at + row * from.row_step, width);
     fill_bytes(to.at + row * to.row_step, &line, size.columns * width, stream);
   }
 }
@@ -80,13 +89,33 @@ static bool rows_join(const patch *view, extent size) {
   return view->row_step == view->column_step * size.columns;
 }
 
+OUT_OF_LINE void fill_patch(const patch *to, const patch *from, extent size, int width,
+                            bool stream) {
+  WITH_WIDTH(width, fill_rows, *to, *from, size, stream);
+}
+
+OUT_OF_LINE void copy_singly(const patch *to, const patch *from, extent size, int width) {
+  WITH_WIDTH(width, copy_elements, *to, *from, size);
+}
+
 void ISA(copy_patch)(const patch *to, const patch *from, extent size, int width, bool stream) {
   if (rows_join(to, size) && rows_join(from, size)) size = (extent){1, size.rows * size.columns};
   const bool runs = to->column_step == width && size.columns > 2;
   if (runs && from->column_step == width)
-    (stream ? stream_rows : copy_rows)(*to, *from, size.rows, size.columns * width);
+    (stream ? stream_rows : copy_rows)(to, from, size.rows, size.columns * width);
   else if (runs && from->column_step == 0)
-    WITH_WIDTH(width, fill_rows, *to, *from, size, stream);
+    fill_patch(to, from, size, width, stream);
   else
-    WITH_WIDTH(width, copy_elements, *to, *from, size);
+    copy_singly(to, from, size, width);
+}
+
+void ISA(refill)(inlet *room, const patch *from, extent size, int width) {
+  room->held = from->at;
+  room->size = size;
+  if (from->row_step == 0 && from->column_step == 0) {
+    WITH_WIDTH(width, repeat_element, room->buffer, area(size) * width, from->at);
+  } else {
+    const patch to = dense_patch(room->buffer, size, width);
+    ISA(copy_patch)(&to, from, size, width, false);
+  }
 }

@@ -30,6 +30,10 @@ static inline bool is_dense(const patch *view, extent size, int width) {
 
 static inline void copy_run(char *to, int64_t to_step, const char *from, int64_t from_step,
                             int64_t count, int width, bool stream) {
+  if (to_step == width && from_step == width && !stream) {
+    memcpy(to, from, (size_t)(count * width));
+    return;
+  }
   const patch to_row = {to, 0, to_step}, from_row = {(char *)from, 0, from_step};
   ISA(copy_patch)(&to_row, &from_row, (extent){1, count}, width, stream);
 }
@@ -37,19 +41,18 @@ static inline void copy_run(char *to, int64_t to_step, const char *from, int64_t
 /* Room for a dense copy of one input's patches. It remembers the latest, so that a broadcast input
  * is written out only once. */
 typedef struct inlet {
-  char *buffer;
+  char *buffer; /* of whole vectors */
   const char *held;
   extent size;
 } inlet;
 
+void ISA(refill)(inlet *room, const patch *from, extent size, int width);
+
 static inline const char *read_dense(inlet *room, const patch *from, extent size, int width) {
   if (is_dense(from, size, width)) return from->at;
-  if (room->held != from->at || room->size.rows != size.rows ||
-      room->size.columns != size.columns) {
-    const patch to = dense_patch(room->buffer, size, width);
-    ISA(copy_patch)(&to, from, size, width, false);
-    *room = (inlet){room->buffer, from->at, size};
-  }
+  const bool is_held =
+      room->held == from->at && room->size.rows == size.rows && room->size.columns == size.columns;
+  if (!is_held) ISA(refill)(room, from, size, width);
   return room->buffer;
 }
 

@@ -11,8 +11,15 @@ enum {
   LISTED_SIDE = 256,
   LISTED_ROWS = 96,
   LISTED_BYTES = 16 << 10,
-  LISTED_AHEAD = 8,
+  LISTED_AHEAD = 6,
+  SHORTEST_RUN = 12,
 };
+
+typedef enum method {
+  STAGED,   /* both sides are dense, and vectors are transposed */
+  GATHERED, /* the output's side is dense, and the source's offsets are listed */
+  SCATTERED /* the offsets of both are listed */
+} method;
 
 /* ---- Choosing the sides ---------------------------------------------------------------------- */
 
@@ -38,18 +45,36 @@ static int next_axis(const tiling *job, const tsv_copy_plan *plan, int side, uin
   return best;
 }
 
+static void take_axis(tiling *job, const tsv_copy_plan *plan, int side, int axis, uint64_t *free) {
+  prepend_axis(&job->side[side], plan, axis);
+  *free &= ~((uint64_t)1 << axis);
+}
+
+/* The output starts with a run that is worth a loop, and with all axes that a tile holds whole. */
+static void take_output_run(tiling *job, const tsv_copy_plan *plan, uint64_t *free) {
+  for (int axis; (axis = next_axis(job, plan, OUT, *free, true)) >= 0;) {
+    const int64_t count = job->side[OUT].count;
+    if (count >= SHORTEST_RUN && count * plan->shape[axis] > LISTED_SIDE) return;
+    take_axis(job, plan, OUT, axis, free);
+  }
+}
+
 /* The shorter side chooses first. */
-static void choose_sides(tiling *job, const tsv_copy_plan *plan, int rank, bool dense) {
+static void choose_sides(tiling *job, const tsv_copy_plan *plan, int rank, method how) {
   job->side[SOURCE].rank = job->side[OUT].rank = job->stack.rank = 0;
   job->side[SOURCE].count = job->side[OUT].count = job->stack.count = 1;
   uint64_t free = ((uint64_t)1 << rank) - 1;
+  if (how == GATHERED) take_output_run(job, plan, &free);
+  const bool dense[SIDES] = {[SOURCE] = how == STAGED, [OUT] = how != SCATTERED};
   for (;;) {
     int side = job->side[SOURCE].count < job->side[OUT].count ? SOURCE : OUT;
-    int axis = next_axis(job, plan, side, free, dense);
-    if (axis < 0) axis = next_axis(job, plan, side = !side, free, dense);
+    int axis = next_axis(job, plan, side, free, dense[side]);
+    if (axis < 0) {
+      side = !side;
+      axis = next_axis(job, plan, side, free, dense[side]);
+    }
     if (axis < 0) break;
-    prepend_axis(&job->side[side], plan, axis);
-    free &= ~((uint64_t)1 << axis);
+    take_axis(job, plan, side, axis, &free);
   }
   for (int axis = rank - 1; axis >= 0; axis--)
     if (free >> axis & 1) prepend_axis(&job->stack, plan, axis);
@@ -77,25 +102,56 @@ static void make_list(list *places, const axes *side, int64_t first, int64_t cou
 }
 
 /* `size` is the width if `exact`; else that of a run's ends, or 0 for a long one. */
-ALWAYS_INLINE void move_listed(const tile *here, const list *outer, const list *inner,
+ALWAYS_INLINE void move_one(char *to, const char *from, int64_t width, bool exact, int size) {
+  if (exact)
+    memcpy(to, from, (size_t)size);
+  else if (size)
+    copy_ends(to, from, width, size);
+  else
+    copy_bytes(to, from, width);
+}
+
+ALWAYS_INLINE void gather_line(char *to, const char *from, const list *rows, int64_t width,
+                               bool exact, int size) {
+  const int64_t step = exact ? size : width;
+  const int64_t *offset = rows->offset[SOURCE], *end = offset + rows->count;
+#pragma GCC unroll 8
+  for (; offset < end; offset++, to += step)
+    move_one(to, from + *offset, width, exact, size);
+}
+
+ALWAYS_INLINE void gather_tile(const tile *here, const list *rows, const list *columns,
                                int64_t width, bool exact, int size) {
-  const int64_t count = inner->count;
-  for (int64_t i = 0; i < outer->count; i++) {
+  char *const to = here->at[OUT] + rows->offset[OUT][0];
+  for (int64_t i = 0; i < columns->count; i++) {
+    const int64_t later = min64(i + LISTED_AHEAD, columns->count - 1);
+    prefetch_run(to, columns->offset[OUT][later], rows->count * width);
+    gather_line(to + columns->offset[OUT][i], here->at[SOURCE] + columns->offset[SOURCE][i], rows,
+                width, exact, size);
+  }
+}
+
+ALWAYS_INLINE void scatter_tile(const tile *here, const list *rows, const list *columns,
+                                int64_t width, bool exact, int size) {
+  const bool few_rows = rows->count <= SHORT_AXIS && rows->count < columns->count;
+  const list *outer = few_rows ? rows : columns, *inner = few_rows ? columns : rows;
+  for (int64_t i = 0, count = inner->count; i < outer->count; i++) {
     char *to = here->at[OUT] + outer->offset[OUT][i];
     const char *from = here->at[SOURCE] + outer->offset[SOURCE][i];
-    const int64_t later = min64(i + LISTED_AHEAD, outer->count - 1);
-    prefetch(here->at[OUT], outer->offset[OUT][later] + inner->offset[OUT][0]);
-    prefetch(here->at[OUT], outer->offset[OUT][later] + inner->offset[OUT][count - 1]);
-#pragma GCC unroll 4
-    for (int64_t j = 0; j < count; j++) {
-      char *place = to + inner->offset[OUT][j];
-      const char *element = from + inner->offset[SOURCE][j];
-      if (size)
-        copy_ends(place, element, exact ? size : width, size);
-      else
-        copy_bytes(place, element, width);
-    }
+    const int64_t later = outer->offset[OUT][min64(i + LISTED_AHEAD, outer->count - 1)];
+    prefetch(here->at[OUT], later + inner->offset[OUT][0]);
+    prefetch(here->at[OUT], later + inner->offset[OUT][count - 1]);
+    for (int64_t j = 0; j < count; j++)
+      move_one(to + inner->offset[OUT][j], from + inner->offset[SOURCE][j], width, exact, size);
   }
+}
+
+ALWAYS_INLINE void move_listed(const tiling *job, const tile *here, const list *rows,
+                               const list *columns, bool exact, int size) {
+  if (size && job->gathers)
+    gather_tile(here, rows, columns, job->width, exact, size);
+  else
+    scatter_tile(here, rows, columns, job->width, exact, size);
 }
 
 static void move_listed_tiles(int64_t begin, int64_t end, void *arg) {
@@ -107,14 +163,12 @@ static void move_listed_tiles(int64_t begin, int64_t end, void *arg) {
     const tile here = find_tile(job, number);
     make_list(&rows, &job->side[OUT], here.row, here.size.rows);
     make_list(&columns, &job->side[SOURCE], here.column, here.size.columns);
-    const bool few_rows = rows.count <= SHORT_AXIS && rows.count < columns.count;
-    const list *outer = few_rows ? &rows : &columns, *inner = few_rows ? &columns : &rows;
     if (is_element_width(job->width))
-      WITH_WIDTH(job->width, move_listed, &here, outer, inner, job->width, true);
+      WITH_WIDTH(job->width, move_listed, job, &here, &rows, &columns, true);
     else if (job->width <= SHORT_RUN_BYTES)
-      WITH_WIDTH(end_size(job->width), move_listed, &here, outer, inner, job->width, false);
+      WITH_WIDTH(end_size(job->width), move_listed, job, &here, &rows, &columns, false);
     else
-      move_listed(&here, outer, inner, job->width, false, 0);
+      move_listed(job, &here, &rows, &columns, false, 0);
   }
 }
 
@@ -141,6 +195,16 @@ static bool repays_staging(const tiling *job) {
          (shuffled || job->stream) && has_long_pieces(job, SOURCE) && has_long_pieces(job, OUT);
 }
 
+/* Leaves the sides as the method needs them. */
+static method choose_method(tiling *job, const tsv_copy_plan *plan, int rank) {
+  choose_sides(job, plan, rank, STAGED);
+  if (repays_staging(job)) return STAGED;
+  choose_sides(job, plan, rank, GATHERED);
+  if (job->side[OUT].count >= SHORTEST_RUN && job->width <= SHORT_RUN_BYTES) return GATHERED;
+  choose_sides(job, plan, rank, SCATTERED);
+  return SCATTERED;
+}
+
 void ISA(copy_tiles)(const tsv_call *call, const tsv_copy_plan *plan, int rank, int64_t run_bytes,
                      bool stream) {
   tiling job;
@@ -148,9 +212,9 @@ void ISA(copy_tiles)(const tsv_call *call, const tsv_copy_plan *plan, int rank, 
   job.base[OUT] = address(&plan->out);
   job.width = run_bytes;
   job.stream = stream;
-  choose_sides(&job, plan, rank, true);
-  const bool staged = repays_staging(&job);
-  if (!staged) choose_sides(&job, plan, rank, false);
+  const method how = choose_method(&job, plan, rank);
+  const bool staged = how == STAGED;
+  job.gathers = how == GATHERED;
   if (staged)
     ISA(shape_staged_tiles)(&job);
   else

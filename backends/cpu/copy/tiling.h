@@ -24,6 +24,7 @@ typedef struct tiling {
   extent most; /* of one tile */
   int64_t down, across;
   bool stream;
+  bool gathers; /* listed tiles whose columns are dense in the output */
   bool aliased; /* the rows of a tile crowd a few sets of the cache */
 } tiling;
 

@@ -6,6 +6,8 @@
 enum {
   /* Wider rows are read as fast in any order, and sorting writes each slice only once. */
   WIDEST_DIRECT_ROW = 512,
+  /* From here on, summing in registers repays reading the rows out of order, if not a sort. */
+  NARROWEST_PLANNED_ROW = 128,
   /* Rows this narrow are better tallied a column at a time than carried, or than sorted. */
   FEW_COLUMNS = 3,
   FEW_HALF_COLUMNS = 6,
@@ -14,24 +16,20 @@ enum {
 void ISA(copy_base)(const tsv_call *call, const addition *job) {
   const tsv_index_add_plan *plan = job->plan;
   if (plan->in_place) return;
-  /* The axis goes back to its place in memory, and merges where it can. */
+  /* The axis goes back to its place in memory. The copy joins the last two where it can. */
   int64_t shape[TSV_MAX_PLAN_RANK], x_strides[TSV_MAX_PLAN_RANK], out_strides[TSV_MAX_PLAN_RANK];
   int place = 0, rank = 0;
   while (place + 1 < plan->rank &&
-         abs64(stride(&plan->out, place + 1)) > abs64(stride(&plan->out, 0)))
+         abs64(plan->out.strides[place + 1]) > abs64(plan->out.strides[0]))
     place++;
   for (int i = 0; i < plan->rank; i++) {
     const int axis = i == place ? 0 : i + (i < place);
-    const int64_t extent = axis ? plan->shape[axis] : plan->index.size;
-    const int64_t x_stride = stride(&plan->x, axis), out_stride = stride(&plan->out, axis);
-    if (rank && extent == 1) continue;
-    const bool merges = rank && x_strides[rank - 1] == x_stride * extent &&
-                        out_strides[rank - 1] == out_stride * extent;
-    rank += !merges;
-    shape[rank - 1] = merges ? shape[rank - 1] * extent : extent;
-    x_strides[rank - 1] = x_stride;
-    out_strides[rank - 1] = out_stride;
+    shape[rank] = axis ? plan->shape[axis] : plan->index.size;
+    x_strides[rank] = plan->x.strides[axis];
+    out_strides[rank] = plan->out.strides[axis];
+    rank += shape[rank] > 1;
   }
+  if (rank == 0) rank = 1;
   tsv_copy_plan copy = {sizeof copy, rank, job->width, shape, plan->x, plan->out};
   copy.source.strides = x_strides;
   copy.out.strides = out_strides;
@@ -60,6 +58,8 @@ static regime choose_regime(const tsv_call *call, const addition *job, int64_t m
   const bool countable = count > RUN && count <= MOST_CARRIED_TERMS && count >= size / 2;
   const bool as_lines = along || columns <= (in_output ? FEW_COLUMNS : FEW_HALF_COLUMNS);
 
+  if (job->index.sorted && narrow && row_bytes >= NARROWEST_PLANNED_ROW && count / 2 >= size)
+    return GROUPED;
   if (one_line && countable && count / 4 >= size) return TALLIED_LINE;
   if (in_output && one_run && one_line && size * job->width > NEAR_BYTES) return DIRECT_ROWS;
   if (in_output && one_run && along) return DIRECT_ELEMENTS;
@@ -75,24 +75,28 @@ tsv_status ISA(index_add)(const tsv_call *call, const void *untyped) {
   const tsv_index_add_plan *plan = untyped;
   const tsv_dtype kind = kind_of(plan->dtype);
   const int width = term_width(kind);
-  addition job = {.plan = plan,
-                  .kind = kind,
-                  .alpha = read_alpha(plan->alpha, kind),
-                  .width = width,
-                  .base = {address(&plan->x), address(&plan->source), address(&plan->out)},
-                  .step = {stride(&plan->x, 0) * width, stride(&plan->source, 0) * width,
-                           stride(&plan->out, 0) * width}};
+  addition job;
+  job.plan = plan;
+  job.kind = kind;
+  job.alpha = read_alpha(plan->alpha, kind);
+  job.width = width;
+  const tsv_operand *const operands[] = {&plan->x, &plan->source, &plan->out};
+  for (int k = 0; k < OPERANDS; k++) {
+    job.base[k] = address(operands[k]);
+    job.step[k] = operands[k]->strides[0] * width;
+  }
   TSV_TRY(ISA(open_indices)(call, &plan->index, &job.index));
   if (plan->index.size == 0) return ISA(check_indices)(call, &job.index);
 
   regime chosen = choose_regime(call, &job, 0);
+  terms_bound bound = {0};
   if ((chosen == DIRECT_ELEMENTS || chosen == DIRECT_ROWS) && is_float(kind) &&
       plan->index.count > RUN) {
-    int64_t most_terms;
-    TSV_TRY(ISA(bound_terms)(call, &job.index, &most_terms));
-    chosen = choose_regime(call, &job, most_terms);
+    TSV_TRY(ISA(bound_terms)(call, &job.index, &bound));
+    chosen = choose_regime(call, &job, bound.most);
   }
-  if (chosen != TALLIED_LINE) TSV_TRY(ISA(check_indices)(call, &job.index));
+  if (chosen != TALLIED_LINE && bound.total != plan->index.count)
+    TSV_TRY(ISA(check_indices)(call, &job.index));
   switch (chosen) {
   case DIRECT_ELEMENTS: ISA(add_direct_elements)(call, &job); return TSV_OK;
   case DIRECT_ROWS: return ISA(add_direct_rows)(call, &job, false);

@@ -1,3 +1,5 @@
+#include <stdatomic.h>
+
 #include "copy/patch.h"
 #include "index/add.h"
 
@@ -128,10 +130,12 @@ static void add_range(ranges *work, const cursor *place, uint64_t lowest, uint64
     else
       ISA(add_rows)(out, job->step[OUT], &terms, own, count, count);
   }
-  for (uint64_t target = lowest; work->states && target < lowest + length; target++)
-    if (work->states[target].terms > RUN) ISA(fold_levels)
-  (out + (int64_t)target * job->step[OUT], upper_levels(work, target),
-   (work->states[target].terms - 1) / RUN, work->columns, job->kind);
+  for (uint64_t target = lowest; work->states && target < lowest + length; target++) {
+    if (work->states[target].terms <= RUN) continue;
+    const uint32_t runs = (work->states[target].terms - 1) / RUN;
+    char *row = out + (int64_t)target * job->step[OUT];
+    ISA(fold_levels)(row, upper_levels(work, target), runs, work->columns, job->kind);
+  }
 }
 
 static void add_ranges(int64_t begin, int64_t end, void *arg) {
@@ -147,8 +151,11 @@ static void add_ranges(int64_t begin, int64_t end, void *arg) {
 
 tsv_status ISA(add_direct_rows)(const tsv_call *call, const addition *job, bool carries) {
   const tsv_index_add_plan *plan = job->plan;
-  ranges work = {
-      .job = job, .outer = walk_slice(job, plan->rank - 1), .columns = plan->shape[plan->rank - 1]};
+  ranges work;
+  work.job = job;
+  work.outer = walk_slice(job, plan->rank - 1);
+  work.columns = plan->shape[plan->rank - 1];
+  work.states = NULL;
   const int64_t row_bytes = work.columns * job->width;
   if (carries) {
     const int64_t state_bytes = plan->index.size * (int64_t)sizeof(carry_state);
@@ -157,6 +164,7 @@ tsv_status ISA(add_direct_rows)(const tsv_call *call, const addition *job, bool 
                           &scratch));
     work.states = scratch;
     work.levels = (char *)scratch + state_bytes;
+    atomic_init(&work.slots_taken, 0);
   }
   ISA(copy_base)(call, job);
   const int64_t bytes = job->index.count * max64(INDEX_COST, 2 * row_bytes);

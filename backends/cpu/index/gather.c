@@ -8,7 +8,7 @@ enum {
   BLOCK_BYTES = 4096,
   /* For blocks that are written in place, and so need not fit the buffer. */
   DIRECT_BLOCK_BYTES = 32 << 10,
-
+  MAPPED_AT_ONCE = MOST_ROWS_AHEAD / 2,
 };
 
 /* The plan's axes, with the indexed one moved to where the output has it: last, or just before. */
@@ -26,6 +26,7 @@ typedef struct picks {
   int64_t step;
   int64_t bytes, column_step; /* of one run */
   const int64_t *raw;
+  int64_t first;        /* the place of `raw` in the index */
   int64_t count, known; /* `known` indices may be looked at, for prefetching */
   bounds axis;
   bool far; /* whether the runs are worth prefetching */
@@ -53,6 +54,12 @@ ALWAYS_INLINE bool pick_one(char *to, const picks *from, int64_t i, move how, in
   return false;
 }
 
+/* A prefetch waits for its page to be looked up. Those of a burst wait together. */
+ALWAYS_INLINE void map_pages(const picks *from, int64_t i) {
+  for (int64_t j = i + MAPPED_AT_ONCE; j < min64(i + 2 * MAPPED_AT_ONCE, from->known); j++)
+    prefetch(from->x, (int64_t)((uint64_t)from->raw[j] * (uint64_t)from->step));
+}
+
 ALWAYS_INLINE bool pick_by(char *to, picks from, move how, int width) {
   const int64_t ahead =
       how == BYTES && from.far ? min64(MOST_ROWS_AHEAD, PREFETCH_BYTES / from.bytes) : 0;
@@ -68,6 +75,7 @@ ALWAYS_INLINE bool pick_by(char *to, picks from, move how, int width) {
     if (ahead && i + ahead < from.known)
       prefetch_run(from.x, (int64_t)((uint64_t)from.raw[i + ahead] * (uint64_t)from.step),
                    from.bytes);
+    if (how == BYTES && from.far && (from.first + i) % MAPPED_AT_ONCE == 0) map_pages(&from, i);
     if (pick_one(to, &from, i, how, width)) skipped = true;
     keep_loop_as_written();
   }
@@ -125,6 +133,7 @@ static void gather_block(const job *work, const block *here, char *to) {
                 .bytes = (work->index_is_last ? 1 : here->size.columns) * plan->width,
                 .column_step = x.column_step,
                 .raw = ISA(read_indices)(&work->index, first, known, buffer),
+                .first = first,
                 .count = count,
                 .known = known,
                 .axis = work->index.axis};
@@ -146,13 +155,13 @@ static void gather_blocks(int64_t begin, int64_t end, void *arg) {
   const int width = work->plan->width;
   _Alignas(CACHE_LINE) char buffer[BLOCK_BYTES];
   block here;
-  block_seek(&here, &work->grid, OPERANDS, begin);
-  for (int64_t i = begin; i < end; i++, block_next(&here, &work->grid, OPERANDS)) {
+  block_seek(&here, &work->grid, OPERANDS, begin, end);
+  do {
     const patch out = block_patch(&here, &work->grid, OUT, &work->plan->out, width);
     char *to = begin_write(&out, buffer, here.size, width, work->stream);
     gather_block(work, &here, to);
     end_write(&out, to, here.size, width, work->stream);
-  }
+  } while (block_next(&here, &work->grid, OPERANDS));
   finish_stream(work->stream);
 }
 
@@ -177,7 +186,7 @@ static tsv_status gather(const tsv_call *call, const tsv_gather_plan *plan, bool
   arrange_axes(&work);
 
   const int last = plan->rank - 1;
-  work.stream = should_stream(walk_axes(plan->shape, 0, plan->rank, 0, NULL).count, plan->width);
+  work.stream = should_stream(count_places(plan->shape, 0, plan->rank), plan->width);
   const bool direct = !work.stream && work.strides[OUT][last] == 1 &&
                       work.strides[OUT][last - 1] == work.shape[last];
   const int64_t most = elements_in(direct ? DIRECT_BLOCK_BYTES : BLOCK_BYTES, plan->width);

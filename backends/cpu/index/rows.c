@@ -2,6 +2,9 @@
 
 #include "copy/patch.h"
 
+/* Wider rows are added one after the other, since a strip reads only a part of each. */
+enum { STRIP_LINES = 4, MOST_STRIPS = 2 };
+
 /* One row to add, and the later one to fetch meanwhile. */
 typedef struct row_pair {
   char *sums;
@@ -9,22 +12,27 @@ typedef struct row_pair {
   int64_t later_sums, later_terms; /* in bytes from those */
 } row_pair;
 
-ALWAYS_INLINE void add_dense_row(row_pair row, int64_t count, scalar alpha, bool scatters,
+typedef enum row_method { SUM_DENSE, SCATTER_DENSE, SCATTER_SHORT, STRIDED } row_method;
+
+ALWAYS_INLINE void add_dense_row(row_pair row, int64_t count, scalar alpha, row_method method,
                                  tsv_dtype kind) {
   const int64_t lanes = sum_lanes(kind), width = term_width(kind), line = CACHE_LINE / width;
+  const bool scatters = method != SUM_DENSE;
   int64_t i = 0;
-  for (; i + line <= count; i += line) {
+  for (; method != SCATTER_SHORT && i + line <= count; i += line) {
     prefetch(row.terms, row.later_terms + i * width);
     if (scatters) prefetch(row.sums, row.later_sums + i * width);
     for (int64_t j = 0; j < line; j += lanes)
       add_terms(row.sums + (i + j) * sum_width(kind), alpha, row.terms + (i + j) * width, kind);
   }
-  prefetch(row.terms, row.later_terms + count * width - 1);
+  if (method != SCATTER_SHORT) prefetch(row.terms, row.later_terms + count * width - 1);
   if (scatters) prefetch(row.sums, row.later_sums + count * width - 1);
-  if (i == count) return;
+  if (method != SCATTER_SHORT && i == count) return;
   prefetch(row.terms, row.later_terms + i * width);
-  for (; i + lanes <= count; i += lanes)
+  for (int v = 1; v < line / lanes; v++, i += lanes) {
+    if (i + lanes > count) break;
     add_terms(row.sums + i * sum_width(kind), alpha, row.terms + i * width, kind);
+  }
   for (; i < count; i++) {
     add_term(row.sums + i * sum_width(kind), alpha, row.terms + i * width, kind);
     keep_loop_as_written();
@@ -39,36 +47,83 @@ ALWAYS_INLINE void add_strided_row(row_pair row, const term_rows *terms, tsv_dty
   }
 }
 
-typedef enum row_method { SUM_DENSE, SCATTER_DENSE, STRIDED } row_method;
-
 ALWAYS_INLINE void add_rows_by(char *sums, int64_t target_step, term_rows terms,
                                const entry *entries, int64_t count, int64_t known,
                                row_method method, tsv_dtype kind) {
-  const entry *last = entries + known - 1;
-  for (const entry *next = entries; next < entries + count; next++) {
+  const entry *ahead = entries + min64(terms.ahead, known - 1), *last = entries + known - 1;
+  for (const entry *next = entries; next < entries + count; next++, ahead += ahead < last) {
     const uint64_t position = read_once(&next->position);
     if (position >= (uint64_t)terms.count) continue;
-    const entry *later = last - next > terms.ahead ? next + terms.ahead : last;
     const row_pair row = {
         method == SUM_DENSE ? sums : sums + (int64_t)(next->target * (uint64_t)target_step),
         terms.at + (int64_t)position * terms.step,
-        (int64_t)((later->target - next->target) * (uint64_t)target_step),
-        (int64_t)((later->position - position) * (uint64_t)terms.step)};
+        (int64_t)((ahead->target - next->target) * (uint64_t)target_step),
+        (int64_t)((ahead->position - position) * (uint64_t)terms.step)};
     if (method == STRIDED)
       add_strided_row(row, &terms, kind);
     else
-      add_dense_row(row, terms.columns, terms.alpha, method == SCATTER_DENSE, kind);
+      add_dense_row(row, terms.columns, terms.alpha, method, kind);
   }
+}
+
+/* Adds the rows' first `lines` cache lines of sums, which stay in registers meanwhile. That leaves
+ * few enough instructions a row for the misses of several to overlap. */
+ALWAYS_INLINE void sum_strip(char *sums, term_rows terms, const entry *entries, int64_t count,
+                             int64_t known, int lines, tsv_dtype kind) {
+  const int vectors = lines * CACHE_LINE / MATH_BYTES,
+            step = (int)sum_lanes(kind) * term_width(kind);
+  const bool ragged = ((uintptr_t)terms.at | (uintptr_t)terms.step) % CACHE_LINE;
+  vu32 held[STRIP_LINES * CACHE_LINE / MATH_BYTES];
+#pragma GCC unroll 16
+  for (int v = 0; v < vectors; v++)
+    held[v] = bits_load(sums + v * MATH_BYTES, MATH_BYTES);
+  for (int64_t i = 0; i < count; i++) {
+    const uint64_t position = read_once(&entries[i].position);
+    if (position >= (uint64_t)terms.count) continue;
+    const uint64_t later =
+        entries[min64(i + terms.ahead, known - 1)].position * (uint64_t)terms.step;
+#pragma GCC unroll 4
+    for (int byte = 0; byte < vectors * step; byte += CACHE_LINE)
+      prefetch(terms.at + byte, (int64_t)later);
+    if (ragged) prefetch(terms.at + vectors * step - 1, (int64_t)later);
+    const char *row = terms.at + (int64_t)position * terms.step;
+#pragma GCC unroll 16
+    for (int v = 0; v < vectors; v++)
+      held[v] = add_products(held[v], terms.alpha, load_terms(row + v * step, kind), kind);
+  }
+#pragma GCC unroll 16
+  for (int v = 0; v < vectors; v++)
+    bits_store(sums + v * MATH_BYTES, held[v], MATH_BYTES);
+}
+
+ALWAYS_INLINE void sum_rows(char *sums, term_rows terms, const entry *entries, int64_t count,
+                            int64_t known, tsv_dtype kind) {
+  const int64_t line = CACHE_LINE / sum_width(kind);
+  const bool in_strips =
+      sum_kind(kind) == TSV_FLOAT32 && terms.columns <= MOST_STRIPS * STRIP_LINES * line;
+  while (in_strips && terms.columns >= line) {
+    const int lines = terms.columns >= STRIP_LINES * line ? STRIP_LINES : 1;
+    if (lines == STRIP_LINES)
+      sum_strip(sums, terms, entries, count, known, STRIP_LINES, kind);
+    else
+      sum_strip(sums, terms, entries, count, known, 1, kind);
+    sums += lines * CACHE_LINE;
+    terms.at += lines * line * term_width(kind);
+    terms.columns -= lines * line;
+  }
+  if (terms.columns) add_rows_by(sums, 0, terms, entries, count, known, SUM_DENSE, kind);
 }
 
 ALWAYS_INLINE void add_rows(char *sums, int64_t target_step, const term_rows *terms,
                             const entry *entries, int64_t count, int64_t known, tsv_dtype kind) {
   if (terms->column_step != term_width(kind))
     add_rows_by(sums, target_step, *terms, entries, count, known, STRIDED, kind);
+  else if (target_step && kind == TSV_FLOAT32 && terms->columns < CACHE_LINE / term_width(kind))
+    add_rows_by(sums, target_step, *terms, entries, count, known, SCATTER_SHORT, kind);
   else if (target_step && !is_half(kind))
     add_rows_by(sums, target_step, *terms, entries, count, known, SCATTER_DENSE, kind);
   else
-    add_rows_by(sums, 0, *terms, entries, count, known, SUM_DENSE, kind);
+    sum_rows(sums, *terms, entries, count, known, kind);
 }
 
 void ISA(add_rows)(char *sums, int64_t target_step, const term_rows *terms, const entry *entries,

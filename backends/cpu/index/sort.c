@@ -36,7 +36,10 @@ ALWAYS_INLINE void act(const pass *work, uint64_t *counters, uint64_t count, ent
     return;
   }
   const uint64_t place = counters[next.target >> work->shift & (((uint64_t)1 << work->bits) - 1)]++;
-  if (what == PLACE && place < count) work->to[place] = next;
+  if (what != PLACE || place >= count) return;
+  /* Stores leave the core in order, so one that misses the cache would hold up all the others. */
+  prefetch(work->to + place, CACHE_LINE);
+  work->to[place] = next;
 }
 
 ALWAYS_INLINE void visit_part(pass work, int64_t part, action what) {
@@ -165,14 +168,16 @@ tsv_status ISA(count_targets)(const tsv_call *call, const indices *index, int64_
   return TSV_OK;
 }
 
-tsv_status ISA(bound_terms)(const tsv_call *call, const indices *index, int64_t *most) {
+tsv_status ISA(bound_terms)(const tsv_call *call, const indices *index, terms_bound *bound) {
   const int64_t parts = min64(first_pass(call, index).parts, TERMS_PER_COUNTER);
   const int bits = (int)min64(bit_length(index->axis.size - 1),
                               bit_length((uint64_t)index->count / TERMS_PER_COUNTER));
   counts table;
   TSV_TRY(ISA(count_targets)(call, index, parts, ceil_div(index->count, parts), bits, &table));
-  *most = 0;
-  for (int64_t digit = 0; digit < (int64_t)1 << bits; digit++)
-    *most = max64(*most, (int64_t)count_in_parts(&table, parts, digit));
+  *bound = (terms_bound){0, 0};
+  for (int64_t digit = 0; digit < (int64_t)1 << bits; digit++) {
+    const int64_t terms = (int64_t)count_in_parts(&table, parts, digit);
+    *bound = (terms_bound){max64(bound->most, terms), bound->total + terms};
+  }
   return TSV_OK;
 }

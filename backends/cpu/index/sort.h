@@ -28,7 +28,11 @@ static inline uint64_t count_in_parts(const counts *table, int64_t parts, int64_
 tsv_status ISA(count_targets)(const tsv_call *call, const indices *index, int64_t parts,
                               int64_t part_length, int bits, counts *table);
 
-/* No target has more terms than `most`. The bound is close wherever it nears a run's length. */
-tsv_status ISA(bound_terms)(const tsv_call *call, const indices *index, int64_t *most);
+typedef struct terms_bound {
+  int64_t most;  /* that any target has; close wherever it nears a run's length */
+  int64_t total; /* of all targets, so the index's count if no index is bad or skipped */
+} terms_bound;
+
+tsv_status ISA(bound_terms)(const tsv_call *call, const indices *index, terms_bound *bound);
 
 #endif

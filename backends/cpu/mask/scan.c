@@ -10,14 +10,12 @@ size_t ISA(scan_bytes)(int64_t elements) {
   return (size_t)(scan_groups(elements) + scan_words(elements)) * sizeof(uint64_t);
 }
 
-/* The mask's elements from `first` on, densely; in `buffer` unless they already lie so. */
-static const char *read_mask(const tsv_mask_scan_plan *plan, int64_t first, int64_t count,
-                             char *buffer) {
+/* Copies the mask's elements from `first` on into `buffer`, and returns that. */
+OUT_OF_LINE const char *gather_mask(const tsv_mask_scan_plan *plan, int64_t first, int64_t count,
+                                    char *buffer) {
   const int last = plan->rank - 1;
   const char *mask = address(&plan->mask);
   const int64_t columns = plan->shape[last], step = stride(&plan->mask, last);
-  if (last == 0 && step == 1) return mask + first;
-
   const walk rows = walk_axes(plan->shape, 0, last, 1, &plan->mask.strides);
   cursor row;
   cursor_seek(&row, &rows, 1, first / columns);
@@ -38,6 +36,8 @@ static int64_t pack_group(uint64_t *words, const char *mask, int64_t count) {
     set += count_bits(*words++ = mask_to_bits(mask + done));
   }
   if (count == GROUP_BITS) return set;
+  *words = 0;
+  if (done == count) return set;
   char rest[WORD_BITS] = {0};
   memcpy(rest, mask + done, (size_t)(count - done));
   return set + count_bits(*words = mask_to_bits(rest));
@@ -51,7 +51,9 @@ static void pack_groups(int64_t begin, int64_t end, void *arg) {
   for (int64_t batch = begin; batch < end; batch += BATCH_GROUPS) {
     const int64_t groups = min64(BATCH_GROUPS, end - batch), first = batch * GROUP_BITS;
     const int64_t count = min64(groups * GROUP_BITS, plan->elements - first);
-    const char *mask = read_mask(plan, first, count, buffer);
+    const char *mask = plan->rank == 1 && plan->mask.strides[0] == 1
+                           ? required_address(&plan->mask) + first
+                           : gather_mask(plan, first, count, buffer);
     for (int64_t i = 0; i < groups; i++)
       bits.before[batch + i] =
           (uint64_t)pack_group(bits.words + (batch + i) * GROUP_WORDS, mask + i * GROUP_BITS,

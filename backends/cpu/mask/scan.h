@@ -13,7 +13,9 @@ typedef struct scan {
   uint64_t *words;
 } scan;
 
-static inline int64_t scan_groups(int64_t elements) { return elements / GROUP_BITS + 1; }
+static inline int64_t scan_groups(int64_t elements) {
+  return (int64_t)((uint64_t)elements / GROUP_BITS) + 1;
+}
 static inline int64_t scan_words(int64_t elements) { return elements / WORD_BITS + 1; }
 
 static inline scan open_scan(const tsv_operand *operand, int64_t elements) {
@@ -42,11 +44,11 @@ static inline uint64_t read_bits(scan bits, uint64_t number, int64_t count) {
 
 /* Unsigned, so that a corrupt scan gives a wrong number but no overflow. */
 static inline uint64_t set_before(scan bits, int64_t number) {
-  uint64_t count = bits.before[number / GROUP_BITS];
-  for (int64_t word = number / GROUP_BITS * GROUP_WORDS; word < number / WORD_BITS; word++)
+  const uint64_t last = (uint64_t)number / WORD_BITS, group = last / GROUP_WORDS;
+  uint64_t count = bits.before[group];
+  for (uint64_t word = group * GROUP_WORDS; word < last; word++)
     count += (uint64_t)count_bits(bits.words[word]);
-  return count +
-         (uint64_t)count_bits(bits.words[number / WORD_BITS] & low_bits(number % WORD_BITS));
+  return count + (uint64_t)count_bits(bits.words[last] & low_bits(number & (WORD_BITS - 1)));
 }
 
 #endif

@@ -42,8 +42,8 @@ static void select_elements(int64_t begin, int64_t end, void *arg) {
   inlet x_room = {.buffer = buffers[X]}, mask_room = {.buffer = buffers[MASK]},
         value_room = {.buffer = buffers[VALUE]};
   block here;
-  block_seek(&here, grid, OPERANDS, begin);
-  for (int64_t i = begin; i < end; i++, block_next(&here, grid, OPERANDS)) {
+  block_seek(&here, grid, OPERANDS, begin, end);
+  do {
     const patch x = block_patch(&here, grid, X, &plan->x, width);
     const patch mask = block_patch(&here, grid, MASK, &plan->mask, 1);
     const patch value = block_patch(&here, grid, VALUE, &plan->value, width);
@@ -54,7 +54,7 @@ static void select_elements(int64_t begin, int64_t end, void *arg) {
     char *to = begin_write(&out, buffers[OUT], here.size, width, work->stream);
     WITH_WIDTH(width, select_dense, to, dense_x, dense_mask, dense_value, area(here.size));
     end_write(&out, to, here.size, width, work->stream);
-  }
+  } while (block_next(&here, grid, OPERANDS));
   finish_stream(work->stream);
 }
 
@@ -63,8 +63,8 @@ static void select_rows(int64_t begin, int64_t end, void *arg) {
   const tsv_select_plan *plan = work->plan;
   const blocks *grid = &work->grid;
   block here;
-  block_seek(&here, grid, OPERANDS, begin);
-  for (int64_t i = begin; i < end; i++, block_next(&here, grid, OPERANDS)) {
+  block_seek(&here, grid, OPERANDS, begin, end);
+  do {
     const patch choices[] = {block_patch(&here, grid, X, &plan->x, plan->width),
                              block_patch(&here, grid, VALUE, &plan->value, plan->width)};
     const patch mask = block_patch(&here, grid, MASK, &plan->mask, 1);
@@ -77,7 +77,7 @@ static void select_rows(int64_t begin, int64_t end, void *arg) {
         copy_run(to, out.column_step, from, chosen->column_step, here.size.columns, plan->width,
                  work->stream);
     }
-  }
+  } while (block_next(&here, grid, OPERANDS));
   finish_stream(work->stream);
 }
 

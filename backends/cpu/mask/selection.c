@@ -72,9 +72,9 @@ static void move_rows(int64_t begin, int64_t end, void *arg) {
   const job *work = arg;
   const blocks *grid = &work->grid;
   block here;
-  block_seek(&here, grid, OPERANDS, begin);
-  int64_t position = selected_before(work, &here);
-  for (int64_t i = begin; i < end; i++, block_next(&here, grid, OPERANDS)) {
+  block_seek(&here, grid, OPERANDS, begin, end);
+  int64_t position = begin ? selected_before(work, &here) : 0;
+  do {
     int64_t number = block_offset(&here, grid, SCAN);
     for (int64_t row = 0; row < here.size.rows; row++, number += grid->row_stride[SCAN]) {
       const int64_t room = min64(here.size.columns, work->plan->length - position);
@@ -86,7 +86,7 @@ static void move_rows(int64_t begin, int64_t end, void *arg) {
         compact_row(work, &here, row, packed, count);
       position += count;
     }
-  }
+  } while (block_next(&here, grid, OPERANDS));
   finish_stream(work->stream);
 }
 
@@ -183,7 +183,7 @@ static void compact_block(const job *work, const fetched *ready, inlet *x_room) 
     ISA(compress)(kept, from, &ready->bits, width);
     from = kept;
   }
-  end_write(&ready->packed, from, (extent){1, ready->bits.set}, width, work->stream);
+  copy_run(ready->packed.at, work->packed_step, from, width, ready->bits.set, width, work->stream);
 }
 
 static void compact_elements(int64_t begin, int64_t end, void *arg) {
@@ -192,14 +192,17 @@ static void compact_elements(int64_t begin, int64_t end, void *arg) {
   inlet x_room = {.buffer = x_buffer};
   fetched pair[2];
   block here;
-  block_seek(&here, &work->grid, OPERANDS, begin);
-  int64_t position = selected_before(work, &here);
-  for (int64_t i = begin; i < end; i++, block_next(&here, &work->grid, OPERANDS)) {
-    fetch_block(work, &here, position, &pair[i & 1]);
-    position += pair[i & 1].bits.set;
-    if (i > begin) compact_block(work, &pair[(i - 1) & 1], &x_room);
-  }
-  compact_block(work, &pair[(end - 1) & 1], &x_room);
+  block_seek(&here, &work->grid, OPERANDS, begin, end);
+  int64_t position = begin ? selected_before(work, &here) : 0;
+  const fetched *ready = NULL;
+  do {
+    fetched *next = &pair[ready == pair];
+    fetch_block(work, &here, position, next);
+    position += next->bits.set;
+    if (ready) compact_block(work, ready, &x_room);
+    ready = next;
+  } while (block_next(&here, &work->grid, OPERANDS));
+  compact_block(work, ready, &x_room);
   finish_stream(work->stream);
 }
 
@@ -222,9 +225,9 @@ static void spread_elements(int64_t begin, int64_t end, void *arg) {
   inlet x_room = {.buffer = x_buffer};
   block_bits bits;
   block here;
-  block_seek(&here, &work->grid, OPERANDS, begin);
-  int64_t position = selected_before(work, &here);
-  for (int64_t i = begin; i < end; i++, block_next(&here, &work->grid, OPERANDS)) {
+  block_seek(&here, &work->grid, OPERANDS, begin, end);
+  int64_t position = begin ? selected_before(work, &here) : 0;
+  do {
     collect_bits(&bits, work, &here, plan->length - position);
     const patch x = block_patch(&here, &work->grid, X, &plan->x, plan->width);
     const patch out = block_patch(&here, &work->grid, OUT, &plan->out, plan->width);
@@ -238,7 +241,7 @@ static void spread_elements(int64_t begin, int64_t end, void *arg) {
     ISA(expand)(to, packed, rest, &bits, plan->width);
     end_write(&out, to, here.size, plan->width, work->stream);
     position += bits.set;
-  }
+  } while (block_next(&here, &work->grid, OPERANDS));
   finish_stream(work->stream);
 }
 

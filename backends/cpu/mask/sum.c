@@ -21,6 +21,8 @@ enum {
   SHORTEST_RUN = 4,
   LONGEST_RUN = 128,
   RUN_LINE_TERMS = 8 << 10,
+  /* Lines up to this length are taken several at a time, as one patch. */
+  BATCHED_LINE = 128,
   WANTED_PIECES = 128,
   /* A piece is at least this many lines and terms, which keeps the partial sums small. */
   PIECE_LINES = 64,
@@ -48,14 +50,16 @@ typedef struct job {
   int64_t shape[TSV_MAX_PLAN_RANK], strides[OPERANDS][TSV_MAX_PLAN_RANK];
   int cut_axis; /* counts the lines that an axis of `cut_extent` is cut into */
   int64_t cut_extent, line_length;
-  int64_t run; /* the terms behind each place of a line */
+  int64_t batch; /* how many lines may be taken at once */
+  bool plain;    /* dense lines that only add to `sum` */
+  int64_t run;   /* the terms behind each place of a line */
 
   output sum, rest;
   /* Every `period` lines are cut into `period_pieces` pieces, all but the last of `piece_lines`. */
   int64_t period, period_pieces, piece_lines;
 } job;
 
-/* ---- One line -------------------------------------------------------------------------------- */
+/* ---- Lines ----------------------------------------------------------------------------------- */
 
 typedef struct worker {
   cursor place;
@@ -93,97 +97,108 @@ ALWAYS_INLINE void select_terms(char *out, line from, bool stream, int width) {
 }
 
 /* Writes the terms that count, and zeros for the others; without terms, only zeros. */
-static void write_selection(const job *work, worker *self, const line *from, char *out) {
+static void write_selection(const job *work, worker *self, line *from, const patch *to,
+                            extent size) {
   static const char zero[sizeof(uint64_t)];
   const int width = work->width;
   if (!from->mask) {
-    if (from->terms != out)
-      copy_run(out, work->step[REST], from->terms ? from->terms : zero, from->terms ? width : 0,
+    if (from->terms != to->at)
+      copy_run(to->at, to->column_step, from->terms ? from->terms : zero, from->terms ? width : 0,
                from->length, width, work->stream);
     return;
   }
-  const patch to = {out, 0, work->step[REST]};
-  const extent size = {1, from->length};
-  char *dense = begin_write(&to, self->buffers[2], size, width, false);
-  const bool stream = work->stream && dense == out;
+  from->length = area(size);
+  char *dense = begin_write(to, self->buffers[2], size, width, false);
+  const bool stream = work->stream && dense == to->at;
   switch (width) {
   case 1: select_terms(dense, *from, stream, 1); break;
   case 2: select_terms(dense, *from, stream, 2); break;
   case 4: select_terms(dense, *from, stream, 4); break;
   default: select_terms(dense, *from, stream, 8);
   }
-  end_write(&to, dense, size, width, false);
+  end_write(to, dense, size, width, false);
 }
 
-static void take_line(const job *work, worker *self) {
-  const extent size = {1, length_at(work, &self->place)};
-  int64_t offset[OPERANDS];
-  memcpy(offset, self->place.offset, sizeof offset);
-  cursor_next(&self->place, &work->lines, OPERANDS);
+ALWAYS_INLINE patch lines_at(const job *work, const cursor *place, int k) {
+  char *at = work->start[k] ? work->start[k] + place->offset[k] : NULL;
+  return (patch){at, work->strides[k][work->lines.rank - 1], work->step[k]};
+}
+
+/* Moves on by `count` lines, which lie along the innermost axis. */
+static void pass_lines(const job *work, cursor *place, int64_t count) {
+  const int inner = work->lines.rank - 1;
+  place->at[inner] += count - 1;
+  for (int k = 0; k < OPERANDS; k++)
+    place->offset[k] += (count - 1) * work->strides[k][inner];
+  cursor_next(place, &work->lines, OPERANDS);
+}
+
+OUT_OF_LINE void take_any_lines(const job *work, worker *self, int64_t count) {
+  const extent size = {count, length_at(work, &self->place)};
+  const patch terms = lines_at(work, &self->place, TERMS),
+              mask = lines_at(work, &self->place, MASK);
+  const patch rest = lines_at(work, &self->place, REST);
+  const int64_t terms_offset = self->place.offset[TERMS], mask_offset = self->place.offset[MASK];
+  pass_lines(work, &self->place, count);
   line from = {.length = size.columns,
                .wanted = work->sum_masked,
-               .terms_ahead = self->place.offset[TERMS] - offset[TERMS],
-               .mask_ahead = self->place.offset[MASK] - offset[MASK]};
-
+               .terms_step = size.columns * work->width,
+               .mask_step = size.columns,
+               .terms_ahead = self->place.offset[TERMS] - terms_offset,
+               .mask_ahead = self->place.offset[MASK] - mask_offset};
   if (work->stream)
-    prefetch_stream_ends(work->start[REST], self->place.offset[REST], size.columns * work->width);
+    prefetch_stream_ends(work->start[REST], self->place.offset[REST], area(size) * work->width);
 
   bool to_sum = true, to_rest = false;
-  if (work->start[MASK]) {
-    const patch mask = {work->start[MASK] + offset[MASK], 0, work->step[MASK]};
-    if (mask.column_step) from.mask = read_dense(&self->mask_room, &mask, size, 1);
+  if (mask.at) {
+    if (mask.column_step || count > 1) from.mask = read_dense(&self->mask_room, &mask, size, 1);
     to_sum = from.mask || (*mask.at != 0) == work->sum_masked;
-    to_rest = work->start[REST] && (from.mask || !to_sum);
+    to_rest = rest.at && (from.mask || !to_sum);
   }
-  const patch terms = {work->start[TERMS] + offset[TERMS], 0, work->step[TERMS]};
   if (to_sum || to_rest) from.terms = read_dense(&self->terms_room, &terms, size, work->width);
 
-  from.prefetch_shift = from.mask && to_rest;
-  if (to_sum) ISA(tally_add)(&self->sum, work->dtype, &from, 1);
+  from.prefetch_shift = from.mask && to_rest && count == 1;
+  if (to_sum) ISA(tally_add)(&self->sum, work->dtype, &from, count);
   if (from.prefetch_shift) from.terms_ahead += size.columns * work->width / 2;
   from.wanted = !from.wanted;
   if (!to_rest) from.terms = NULL;
   if (work->selects)
-    write_selection(work, self, &from, work->start[REST] + offset[REST]);
+    write_selection(work, self, &from, &rest, size);
   else if (to_rest)
-    ISA(tally_add)(&self->rest, work->dtype, &from, 1);
+    ISA(tally_add)(&self->rest, work->dtype, &from, count);
 }
 
-static void take_line_of_runs(const job *work, worker *self) {
+OUT_OF_LINE void take_line_of_runs(const job *work, worker *self) {
   const line runs = {.terms = work->start[TERMS] + self->place.offset[TERMS],
                      .length = work->run,
+                     .terms_step = work->step[TERMS],
                      .terms_ahead = work->step[TERMS]};
   const line sums = {.terms = self->buffers[0], .length = length_at(work, &self->place)};
   ISA(sum_each_line)(work->dtype, &runs, sums.length, self->buffers[0]);
   ISA(tally_add)(&self->sum, adding_type(work->dtype), &sums, 1);
-  cursor_next(&self->place, &work->lines, OPERANDS);
+  pass_lines(work, &self->place, 1);
 }
 
-/* Takes up to `limit` lines along the innermost axis in one call, and returns how many. */
-static int64_t take_plain_lines(const job *work, worker *self, int64_t limit) {
-  const int inner = work->lines.rank - 1;
-  const int64_t count = min64(limit, work->shape[inner] - self->place.at[inner]);
-  const line first = {.terms = work->start[TERMS] + self->place.offset[TERMS],
-                      .length = length_at(work, &self->place),
-                      .terms_ahead = work->strides[TERMS][inner]};
+static void take_plain_lines(const job *work, worker *self, int64_t count) {
+  const int64_t offset = self->place.offset[TERMS];
+  line first = {.terms = work->start[TERMS] + offset,
+                .length = length_at(work, &self->place),
+                .terms_step = work->strides[TERMS][work->lines.rank - 1]};
+  pass_lines(work, &self->place, count);
+  first.terms_ahead = self->place.offset[TERMS] - offset;
   ISA(tally_add)(&self->sum, work->dtype, &first, count);
-  /* No other operand moves along an axis that is being added. */
-  self->place.at[inner] += count - 1;
-  self->place.offset[TERMS] += (count - 1) * first.terms_ahead;
-  cursor_next(&self->place, &work->lines, OPERANDS);
-  return count;
 }
 
-static void take_lines(const job *work, worker *self, int64_t count) {
-  const bool plain = !work->start[MASK] && !work->start[REST] && work->step[TERMS] == work->width &&
-                     work->cut_axis != work->lines.rank - 1;
-  for (int64_t taken = 1; count > 0; count -= taken) {
+static void take_lines(const job *work, worker *self, int64_t left) {
+  const int inner = work->lines.rank - 1;
+  for (int64_t count; left > 0; left -= count) {
+    count = min64(min64(left, work->batch), work->shape[inner] - self->place.at[inner]);
     if (work->run > 1)
       take_line_of_runs(work, self);
-    else if (plain)
-      taken = take_plain_lines(work, self, count);
+    else if (work->plain)
+      take_plain_lines(work, self, count);
     else
-      take_line(work, self);
+      take_any_lines(work, self, count);
   }
 }
 
@@ -219,6 +234,7 @@ static destination begin_tally(const job *work, const output *out, const cursor 
 
 static void take_piece(const job *work, worker *self, int64_t piece, int64_t lines) {
   const destination sum = begin_tally(work, &work->sum, &self->place, piece, &self->sum);
+  if (sum.step == work->width && !work->sum.folded) prefetch_run(sum.at, 0, sum.length * sum.step);
   const bool adds_rest = work->start[REST] && !work->selects;
   const int64_t each = adds_rest ? min64(work->rest.lines, lines) : lines;
   for (int64_t done = 0; done < lines; done += each) {
@@ -278,8 +294,8 @@ static void merge_parts(const tsv_call *call, const job *work, const output *out
 /* ---- Planning -------------------------------------------------------------------------------- */
 
 static role role_of(const tsv_masked_sum_plan *plan, int axis) {
-  if (stride(&plan->sum, axis) || plan->shape[axis] == 1) return BOTH_KEEP;
-  return !plan->rest.strides || stride(&plan->rest, axis) ? REST_KEEPS : BOTH_ADD;
+  if (plan->sum.strides[axis] || plan->shape[axis] == 1) return BOTH_KEEP;
+  return !plan->rest.strides || plan->rest.strides[axis] ? REST_KEEPS : BOTH_ADD;
 }
 
 static int64_t pick_run(const tsv_masked_sum_plan *plan) {
@@ -296,6 +312,10 @@ static int pick_line_axis(const int64_t *shape, int rank) {
   return rank - 1;
 }
 
+static int64_t longest_line(const job *work) {
+  return elements_in(TALLY_BYTES, term_width(adding_type(work->dtype)));
+}
+
 static void number_lines(job *work, const tsv_masked_sum_plan *plan) {
   const tsv_operand *const operands[] = {&plan->terms, &plan->mask, &plan->sum, &plan->rest};
   work->run = pick_run(plan);
@@ -303,26 +323,29 @@ static void number_lines(job *work, const tsv_masked_sum_plan *plan) {
   const int line_axis = pick_line_axis(plan->shape, axes);
   const int widths[] = {work->width, 1, work->width, work->width};
   work->cut_extent = plan->shape[line_axis];
-  work->line_length =
-      min64(work->cut_extent, elements_in(TALLY_BYTES, term_width(adding_type(work->dtype))));
+  work->line_length = min64(work->cut_extent, longest_line(work));
   if (work->run > 1) work->line_length = min64(work->line_length, RUN_LINE_TERMS / work->run);
-  const int64_t *strides[OPERANDS];
+  const int64_t *given[OPERANDS], *strides[OPERANDS];
   for (int k = 0; k < OPERANDS; k++) {
-    work->start[k] = address(operands[k]);
-    work->step[k] = stride(operands[k], line_axis) * widths[k];
+    given[k] = strides_or_zeros(operands[k]->strides);
+    work->start[k] = operands[k]->strides ? required_address(operands[k]) : NULL;
+    work->step[k] = given[k][line_axis] * widths[k];
     strides[k] = work->strides[k];
   }
 
+  uint64_t axes_of[ROLES] = {0};
+  for (int axis = 0; axis < axes; axis++)
+    axes_of[role_of(plan, axis)] |= (uint64_t)1 << axis;
   int64_t lines_of[ROLES] = {1, 1, 1};
-  int rank = 0;
+  int rank = work->cut_axis = 0;
   for (role r = BOTH_KEEP; r < ROLES; r++) {
-    for (int axis = 0; axis < axes; axis++) {
-      if (role_of(plan, axis) != r) continue;
+    for (uint64_t left = axes_of[r]; left; left &= left - 1) {
+      const int axis = __builtin_ctzll(left);
       const int64_t unit = axis == line_axis ? work->line_length : 1;
       if (axis == line_axis) work->cut_axis = rank;
       work->shape[rank] = ceil_div(plan->shape[axis], unit);
       for (int k = 0; k < OPERANDS; k++)
-        work->strides[k][rank] = stride(operands[k], axis) * widths[k] * unit;
+        work->strides[k][rank] = given[k][axis] * widths[k] * unit;
       lines_of[r] *= work->shape[rank++];
     }
   }
@@ -333,6 +356,17 @@ static void number_lines(job *work, const tsv_masked_sum_plan *plan) {
       (output){SUM, along != BOTH_KEEP, lines_of[REST_KEEPS] * lines_of[BOTH_ADD], 1, NULL, 0};
   work->rest = (output){REST, along == BOTH_ADD, lines_of[BOTH_ADD], 1, NULL, 0};
   work->selects = work->start[REST] && !work->rest.folded && work->rest.lines == 1;
+}
+
+static void size_batches(job *work) {
+  work->plain = !work->start[MASK] && !work->start[REST] && work->step[TERMS] == work->width;
+  const bool alike = work->cut_axis != work->lines.rank - 1 && work->run == 1;
+  if (alike && work->plain)
+    work->batch = INT64_MAX;
+  else if (alike && work->line_length <= BATCHED_LINE)
+    work->batch = longest_line(work) / work->line_length;
+  else
+    work->batch = 1;
 }
 
 /* A piece holds whole totals of `rest` if those are small enough, and else part of one. */
@@ -368,6 +402,7 @@ tsv_status ISA(masked_sum)(const tsv_call *call, const void *untyped) {
   work.width = term_width(work.dtype);
   work.sum_masked = plan->sum_masked;
   number_lines(&work, plan);
+  size_batches(&work);
   cut_pieces(&work);
   /* In place, the lines are in the cache already. */
   work.stream = work.selects && work.start[REST] != work.start[TERMS] &&

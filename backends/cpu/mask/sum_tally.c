@@ -5,6 +5,9 @@
 /* A term is rounded at most this often in `recent`, and as often again within a folded line. */
 enum { RECENT_LINES = 64, CHAINS = 4 };
 
+/* Memory delivers several streams of reads faster than one. */
+enum { STREAMS = 4, STREAM_BYTES = 256 };
+
 typedef uint8_t lanes_of_1 __attribute__((vector_size(MATH_BYTES)));
 typedef uint16_t lanes_of_2 __attribute__((vector_size(MATH_BYTES)));
 
@@ -38,30 +41,62 @@ ALWAYS_INLINE vu32 load_terms(tsv_dtype dtype, bool masked, const line *from, in
   return keep_wanted(terms, mask, from->wanted, term_width(adding_type(dtype)));
 }
 
-ALWAYS_INLINE void add_line(tsv_dtype dtype, bool masked, bool folded, line from, vu32 *sums) {
+ALWAYS_INLINE void step_down(line *from, bool masked) {
+  from->terms += from->terms_step;
+  if (masked) from->mask += from->mask_step;
+}
+
+/* Adds `count` terms from place `i` of each line, in order. */
+ALWAYS_INLINE vu32 add_column(tsv_dtype dtype, bool masked, line from, int64_t lines, int64_t i,
+                              int64_t count, vu32 sum) {
+  for (;; step_down(&from, masked)) {
+    sum = add(dtype, sum, load_terms(dtype, masked, &from, i, count));
+    if (--lines == 0) return sum;
+  }
+}
+
+/* The same for CHAINS whole vectors. */
+ALWAYS_INLINE void add_columns(tsv_dtype dtype, bool masked, line from, int64_t lines, int64_t i,
+                               vu32 *sums) {
   const int64_t lanes = lanes_of(dtype);
-  vu32 chains[CHAINS] = {{0}};
-  int64_t i = 0;
-  for (; i + CHAINS * lanes <= from.length; i += CHAINS * lanes) {
+  vu32 chains[CHAINS] = {sums[0], sums[1], sums[2], sums[3]};
+  for (;; step_down(&from, masked)) {
     prefetch_next(&from, i, CHAINS * lanes, term_width(dtype));
     if (masked) prefetch(from.mask + i, from.mask_ahead);
 #pragma GCC unroll 4
-    for (int k = 0; k < CHAINS; k++) {
-      vu32 *into = folded ? &chains[k] : sums++;
-      *into = add(dtype, *into, load_terms(dtype, masked, &from, i + k * lanes, lanes));
-    }
+    for (int k = 0; k < CHAINS; k++)
+      chains[k] = add(dtype, chains[k], load_terms(dtype, masked, &from, i + k * lanes, lanes));
+    if (--lines == 0) break;
   }
-  for (; i + lanes <= from.length; i += lanes) {
-    vu32 *into = folded ? &chains[0] : sums++;
-    *into = add(dtype, *into, load_terms(dtype, masked, &from, i, lanes));
-  }
-  if (i < from.length) {
-    vu32 *into = folded ? &chains[1] : sums;
-    *into = add(dtype, *into, load_terms(dtype, masked, &from, i, from.length & (lanes - 1)));
-  }
-  if (!folded) return;
-  const vu32 all = add(dtype, add(dtype, chains[0], chains[1]), add(dtype, chains[2], chains[3]));
-  *sums = add(dtype, *sums, all);
+#pragma GCC unroll 4
+  for (int k = 0; k < CHAINS; k++)
+    sums[k] = chains[k];
+}
+
+/* Adds some lines to the sums of their places. */
+ALWAYS_INLINE void add_lines(tsv_dtype dtype, bool masked, line from, int64_t lines, vu32 *sums) {
+  const int64_t lanes = lanes_of(dtype);
+  int64_t i = 0;
+  for (; i + CHAINS * lanes <= from.length; i += CHAINS * lanes, sums += CHAINS)
+    add_columns(dtype, masked, from, lines, i, sums);
+  for (; i + lanes <= from.length; i += lanes, sums++)
+    *sums = add_column(dtype, masked, from, lines, i, lanes, *sums);
+  if (i < from.length)
+    *sums = add_column(dtype, masked, from, lines, i, from.length & (lanes - 1), *sums);
+}
+
+/* The sum of one line, spread over the lanes. */
+ALWAYS_INLINE vu32 fold_line(tsv_dtype dtype, bool masked, line from) {
+  const int64_t lanes = lanes_of(dtype);
+  vu32 chains[CHAINS] = {{0}};
+  int64_t i = 0;
+  for (; i + CHAINS * lanes <= from.length; i += CHAINS * lanes)
+    add_columns(dtype, masked, from, 1, i, chains);
+  for (; i + lanes <= from.length; i += lanes)
+    chains[0] = add_column(dtype, masked, from, 1, i, lanes, chains[0]);
+  if (i < from.length)
+    chains[1] = add_column(dtype, masked, from, 1, i, from.length & (lanes - 1), chains[1]);
+  return add(dtype, add(dtype, chains[0], chains[1]), add(dtype, chains[2], chains[3]));
 }
 
 ALWAYS_INLINE vu32 subtract(tsv_dtype dtype, vu32 a, vu32 b) {
@@ -85,12 +120,12 @@ ALWAYS_INLINE void carry_as(tsv_dtype dtype, tally *sums) {
     sums->recent[v] = zero;
   }
   sums->carried = true;
-  sums->recent_lines = 0;
 }
 
 static void carry(tally *sums) {
   if (sums->dtype == TSV_FLOAT32) carry_as(TSV_FLOAT32, sums);
   if (sums->dtype == TSV_FLOAT64) carry_as(TSV_FLOAT64, sums);
+  sums->recent_lines = 0;
 }
 
 void ISA(tally_start)(tally *sums, tsv_dtype dtype, bool folded, int64_t length) {
@@ -113,33 +148,44 @@ ALWAYS_INLINE vu32 add_lanes(tsv_dtype dtype, vu32 lanes) {
   return lanes;
 }
 
-ALWAYS_INLINE void add_lines(tally *sums, line from, int64_t count, tsv_dtype dtype) {
-  for (int64_t i = 0; i < count; i++) {
-    if (sums->recent_lines == RECENT_LINES) carry(sums);
-    sums->recent_lines++;
-    if (i) from.terms += from.terms_ahead;
-    if (from.mask && sums->folded)
-      add_line(dtype, true, true, from, sums->recent);
-    else if (from.mask)
-      add_line(dtype, true, false, from, sums->recent);
-    else if (sums->folded)
-      add_line(dtype, false, true, from, sums->recent);
-    else
-      add_line(dtype, false, false, from, sums->recent);
-  }
+ALWAYS_INLINE void add_to_recent(tally *sums, line from, int64_t lines, tsv_dtype dtype) {
+  if (sums->folded && from.mask)
+    sums->recent[0] = add(dtype, sums->recent[0], fold_line(dtype, true, from));
+  else if (sums->folded)
+    sums->recent[0] = add(dtype, sums->recent[0], fold_line(dtype, false, from));
+  else if (from.mask)
+    add_lines(dtype, true, from, lines, sums->recent);
+  else
+    add_lines(dtype, false, from, lines, sums->recent);
+}
+
+OUT_OF_LINE void add_batch(tally *sums, tsv_dtype dtype, const line *from, int64_t lines) {
+  WITH_ADDED_TYPE(dtype, add_to_recent, sums, *from, lines);
 }
 
 void ISA(tally_add)(tally *sums, tsv_dtype dtype, const line *terms, int64_t count) {
-  WITH_ADDED_TYPE(dtype, add_lines, sums, *terms, count);
+  const bool is_long = terms->length * term_width(dtype) >= STREAM_BYTES;
+  const int64_t most = sums->folded ? 1 : is_long ? STREAMS : RECENT_LINES;
+  line from = *terms;
+  for (;;) {
+    if (sums->recent_lines == RECENT_LINES) carry(sums);
+    const int64_t lines = min64(min64(count, most), RECENT_LINES - sums->recent_lines);
+    sums->recent_lines += lines;
+    count -= lines;
+    from.terms_ahead =
+        count ? lines * from.terms_step : terms->terms_ahead - (from.terms - terms->terms);
+    add_batch(sums, dtype, &from, lines);
+    if (count == 0) return;
+    from.terms += lines * from.terms_step;
+    if (from.mask) from.mask += lines * from.mask_step;
+  }
 }
 
 ALWAYS_INLINE void sum_each_line(line from, int64_t count, char *sums, tsv_dtype dtype) {
   const int width = term_width(adding_type(dtype));
   for (int64_t i = 0; i < count; i++) {
-    if (i) from.terms += from.terms_ahead;
-    vu32 sum = {0};
-    add_line(dtype, false, true, from, &sum);
-    sum = add_lanes(adding_type(dtype), sum);
+    if (i) step_down(&from, false);
+    const vu32 sum = add_lanes(adding_type(dtype), fold_line(dtype, false, from));
     memcpy(sums + i * width, &sum, (size_t)width);
   }
 }

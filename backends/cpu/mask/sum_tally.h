@@ -16,7 +16,8 @@ typedef struct line {
   const char *terms, *mask;
   int64_t length;
   bool wanted;
-  int64_t terms_ahead, mask_ahead; /* bytes to the next line */
+  int64_t terms_step, mask_step;   /* bytes between lines that are taken in one call */
+  int64_t terms_ahead, mask_ahead; /* and from the first of them to the first of the next call */
   /* 1 if two passes go over the line. Each then prefetches half of the next, so that memory is
    * never idle. */
   int prefetch_shift;
@@ -73,12 +74,11 @@ ALWAYS_INLINE vu32 keep_wanted(vu32 terms, const char *mask, bool wanted, int wi
 /* Each `dtype` below is a term_type. */
 
 void ISA(tally_start)(tally *sums, tsv_dtype dtype, bool folded, int64_t length);
-/* Adds `count` lines, `terms_ahead` apart; only one if there is a mask. */
 void ISA(tally_add)(tally *sums, tsv_dtype dtype, const line *terms, int64_t count);
 /* Ends the tally, and writes its `length` sums, or its one, as `dtype`, `step` bytes apart. */
 void ISA(tally_finish)(tally *sums, tsv_dtype dtype, int64_t length, char *out, int64_t step);
 
-/* The sum of each of `count` short lines, `terms_ahead` apart, in the adding type. */
+/* The sum of each of `count` short lines, in the adding type. */
 void ISA(sum_each_line)(tsv_dtype dtype, const line *terms, int64_t count, char *sums);
 
 #endif

@@ -102,7 +102,12 @@ ALWAYS_INLINE void cut_tile(tile *part, const group *rows, int64_t block) {
   part->size = columns ? (extent){length, rows->rows} : (extent){rows->rows, length};
   for (int k = 0; k < OPERANDS; k++) {
     const operand *o = &work->operands[k];
-    char *at = o->start ? rows->start[k] + first * o->along_row : NULL;
+    if (!o->start) {
+      part->of[k] = (patch){0};
+      part->ahead[k] = 0;
+      continue;
+    }
+    char *at = rows->start[k] + first * o->along_row;
     part->of[k] = columns ? (patch){at, o->along_row, o->across_rows}
                           : (patch){at, o->across_rows, o->along_row};
     part->ahead[k] =

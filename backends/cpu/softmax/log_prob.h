@@ -20,11 +20,6 @@ ALWAYS_INLINE char *element_at(const group *rows, int k, int64_t row, int64_t co
   return rows->start[k] + row * o->across_rows + column * o->along_row;
 }
 
-ALWAYS_INLINE real logit_at(const group *rows, int64_t row, int64_t column) {
-  const void *x = element_at(rows, X, row, column);
-  return REAL_BITS == 64 ? *(const real *)x : (real)load_float(rows->job->dtype, x);
-}
-
 ALWAYS_INLINE bool is_left_out(const group *rows, int64_t row, int64_t column) {
   return rows->start[MASK] && *element_at(rows, MASK, row, column);
 }
@@ -61,18 +56,52 @@ static void visit_runs(const group *rows, run_visitor read, run_visitor skip) {
   }
 }
 
+/* One number for each row of a run, and `rest` in the lanes after them. */
+ALWAYS_INLINE void read_rows(per_row *to, const real *from, int64_t step, int64_t rows, real rest) {
+  to->lanes[vectors_for(rows) - 1] = splat(rest);
+  for (int64_t row = 0; row < rows; row++)
+    to->row[row] = *(const real *)((const char *)from + row * step);
+}
+
+ALWAYS_INLINE void fill_rows(per_row *to, int64_t rows, real value) {
+  for (int64_t v = 0; v < vectors_for(rows); v++)
+    to->lanes[v] = splat(value);
+}
+
 /* 1 / temperature, kept finite. Returns whether any is other than 1. */
 static bool find_scales(const row_operands *of, int64_t first, int64_t rows, per_row *scale) {
-  const int64_t vectors = vectors_for(rows);
-  for (int64_t v = 0; v < vectors; v++)
-    scale->lanes[v] = splat(1);
-  if (!of->temperature.start) return false;
-  if (!of->temperature.step && *real_at(of->temperature, 0) == 1) return false;
-  for (int64_t row = 0; row < rows; row++)
-    scale->row[row] = *real_at(of->temperature, first + row);
-  for (int64_t v = 0; v < vectors; v++)
+  if (!of->temperature.step && *real_at(of->temperature, 0) == 1) {
+    fill_rows(scale, rows, 1);
+    return false;
+  }
+  read_rows(scale, real_at(of->temperature, first), of->temperature.step, rows, 1);
+  for (int64_t v = 0; v < vectors_for(rows); v++)
     scale->lanes[v] = vmin(splat(REAL_MAX), 1 / scale->lanes[v]);
   return true;
+}
+
+/* Reads each row's target column and the logit there. A column outside the row becomes -1. */
+static void find_targets(const group *run, const row_operands *of, int64_t first,
+                         int64_t *restrict columns, per_row *restrict logits) {
+  const job *work = run->job;
+  const tsv_log_prob_plan *plan = work->plan;
+  const operand *x = &work->operands[X];
+  const int64_t start = plan->vocab_start ? *plan->vocab_start : 0;
+  logits->lanes[vectors_for(run->rows) - 1] = splat(0);
+  for (int64_t row = 0; row < run->rows; row++) {
+    int64_t column;
+    const bool far =
+        __builtin_sub_overflow(target_of(plan, of->target, first + row), start, &column);
+    if (far || (uint64_t)column >= (uint64_t)work->length) {
+      columns[row] = -1;
+      logits->row[row] = NAN;
+      continue;
+    }
+    const void *logit = run->start[X] + row * x->across_rows + column * x->along_row;
+    columns[row] = column;
+    logits->row[row] =
+        work->dtype == REAL_DTYPE ? *(const real *)logit : (real)load_float(work->dtype, logit);
+  }
 }
 
 ALWAYS_INLINE void put_stats(const row_operands *of, int64_t row, real max, real sum,
@@ -91,6 +120,24 @@ static void put_skipped(const group *run, const row_operands *of, int64_t first)
   }
 }
 
+static void put_target_values(const group *run, const row_operands *of, int64_t first, bool scaled,
+                              const per_row *max, const per_row *log_sum) {
+  const int64_t rows = run->rows;
+  int64_t columns[GROUP_ROWS];
+  per_row values, temperature;
+  find_targets(run, of, first, columns, &values);
+  if (scaled)
+    read_rows(&temperature, real_at(of->temperature, first), of->temperature.step, rows, 1);
+  for (int64_t v = 0; v < vectors_for(rows); v++) {
+    const vreal z = values.lanes[v] - max->lanes[v];
+    values.lanes[v] = (scaled ? z / temperature.lanes[v] : z) - log_sum->lanes[v];
+  }
+  for (int64_t row = 0; run->start[MASK] && row < rows; row++)
+    if (columns[row] >= 0 && is_left_out(run, row, columns[row])) values.row[row] = -INFINITY;
+  for (int64_t row = 0; row < rows; row++)
+    *real_at(of->log_prob, first + row) = values.row[row];
+}
+
 static void put_log_probs(const group *run, const row_operands *of, int64_t first) {
   per_row scale, log_sum;
   summary found;
@@ -103,23 +150,15 @@ static void put_log_probs(const group *run, const row_operands *of, int64_t firs
   for (int64_t v = 0; v < vectors_for(run->rows); v++)
     log_sum.lanes[v] = vlog(found.sum.lanes[v]);
 
-  for (int64_t row = 0; row < run->rows; row++) {
-    const real max = found.max.row[row], sum = found.sum.row[row];
-    const real weighted = found.weighted.row[row];
-    if (of->log_prob.start) {
-      /* Checked before, but another thread may have changed it since. */
-      const int64_t column =
-          min64(max64(target_of(run->job->plan, of->target, first + row), 0), run->job->length - 1);
-      real z = logit_at(run, row, column) - max;
-      if (scaled) z /= *real_at(of->temperature, first + row);
-      *real_at(of->log_prob, first + row) =
-          is_left_out(run, row, column) ? -INFINITY : z - log_sum.row[row];
-    }
-    if (of->entropy.start)
-      *real_at(of->entropy, first + row) =
-          sum == 0 && is_all_left_out(run, row) ? 0 : log_sum.row[row] - weighted / sum;
-    if (of->stats.start) put_stats(of, first + row, max, sum, weighted);
+  if (of->log_prob.start) put_target_values(run, of, first, scaled, &found.max, &log_sum);
+  for (int64_t row = 0; of->entropy.start && row < run->rows; row++) {
+    const real sum = found.sum.row[row];
+    *real_at(of->entropy, first + row) = sum == 0 && is_all_left_out(run, row)
+                                             ? 0
+                                             : log_sum.row[row] - found.weighted.row[row] / sum;
   }
+  for (int64_t row = 0; of->stats.start && row < run->rows; row++)
+    put_stats(of, first + row, found.max.row[row], found.sum.row[row], found.weighted.row[row]);
 }
 
 static void target_log_prob(const group *rows) { visit_runs(rows, put_log_probs, put_skipped); }
@@ -136,60 +175,76 @@ static void put_zero_grads(const group *run, const row_operands *of, int64_t fir
   }
 }
 
-/* The column that a row's log_prob_grad flows into, or -1. */
-ALWAYS_INLINE int64_t graded_column(const group *run, const row_operands *of, int64_t first,
-                                    int64_t row) {
-  if (!of->log_prob.start) return -1;
-  const tsv_log_prob_plan *plan = run->job->plan;
-  int64_t column;
-  const bool far = __builtin_sub_overflow(target_of(plan, of->target, first + row),
-                                          plan->vocab_start ? *plan->vocab_start : 0, &column);
-  return far || column < 0 || column >= run->job->length ? -1 : column;
-}
-
 /* With g and h the upstream gradients and p = exp(z) / sum, a logit's gradient is
  *
  *     scale * (g * (is_target - p) - h * p * (z - weighted / sum)).
  *
- * The map writes all but the first term. Targets are worked out before it, as it may overwrite the
- * logits, and are stored after it. */
-static void put_logit_grads(const group *run, const row_operands *of, int64_t first) {
-  per_row max, constant, scale, slope, at_target, upstream;
-  int64_t columns[GROUP_ROWS];
-  const int64_t last = vectors_for(run->rows) - 1;
-  max.lanes[last] = constant.lanes[last] = slope.lanes[last] = splat(0);
-  at_target.lanes[last] = upstream.lanes[last] = splat(0);
-  find_scales(of, first, run->rows, &scale);
-  for (int64_t row = 0; row < run->rows; row++) {
-    real g = of->log_prob.start ? *real_at(of->log_prob, first + row) : 0;
-    columns[row] = graded_column(run, of, first, row);
-    if (columns[row] >= 0 && is_left_out(run, row, columns[row])) columns[row] = -1, g = 0;
-    const real *stats = real_at(of->stats, first + row);
-    const real sum = stats[of->stats_step], per_sum = scale.row[row] / sum;
-    const real h = of->entropy.start ? *real_at(of->entropy, first + row) : 0;
-    const real mean_z = of->entropy.start ? stats[2 * of->stats_step] / sum : 0;
-    max.row[row] = stats[0];
-    constant.row[row] = (h * mean_z - g) * per_sum;
-    slope.row[row] = -h * per_sum;
-    upstream.row[row] = g * scale.row[row];
-    at_target.row[row] = columns[row] >= 0 ? logit_at(run, row, columns[row]) : stats[0];
-  }
-  for (int64_t v = 0; v <= last; v++) {
-    const vreal factor[] = {max.lanes[v], constant.lanes[v], scale.lanes[v], slope.lanes[v]};
-    at_target.lanes[v] =
-        upstream.lanes[v] + evaluate(EXP_TIMES_LINEAR, at_target.lanes[v], splat(0), factor);
-  }
+ * All but the first term is map.h's EXP_TIMES_LINEAR, with these factors. */
+typedef struct grad_factors {
+  per_row max, constant, scale, slope;
+} grad_factors;
 
-  map(&(mapper){
-      run, of->entropy.start ? EXP_TIMES_LINEAR : EXP_TIMES, {&max, &constant, &scale, &slope}});
-  for (int64_t row = 0; row < run->rows; row++) {
-    if (columns[row] < 0) continue;
-    void *out = element_at(run, OUT, row, columns[row]);
-    if (REAL_BITS == 64)
-      *(real *)out = at_target.row[row];
-    else
-      store_float(run->job->dtype, out, (float)at_target.row[row]);
+static void find_factors(const row_operands *of, int64_t first, int64_t rows, const per_row *g,
+                         grad_factors *found) {
+  const real *stats = real_at(of->stats, first);
+  per_row sum, weighted, h;
+  find_scales(of, first, rows, &found->scale);
+  read_rows(&found->max, stats, of->stats.step, rows, 0);
+  read_rows(&sum, stats + of->stats_step, of->stats.step, rows, 1);
+  if (of->entropy.start) {
+    read_rows(&weighted, stats + 2 * of->stats_step, of->stats.step, rows, 0);
+    read_rows(&h, real_at(of->entropy, first), of->entropy.step, rows, 0);
   }
+  for (int64_t v = 0; v < vectors_for(rows); v++) {
+    const vreal per_sum = found->scale.lanes[v] / sum.lanes[v];
+    const vreal own_h = of->entropy.start ? h.lanes[v] : splat(0);
+    const vreal mean_z = of->entropy.start ? weighted.lanes[v] / sum.lanes[v] : splat(0);
+    found->constant.lanes[v] = (own_h * mean_z - g->lanes[v]) * per_sum;
+    found->slope.lanes[v] = -own_h * per_sum;
+  }
+}
+
+static void put_at_targets(const group *run, const int64_t *columns, const per_row *values) {
+  const operand out = run->job->operands[OUT];
+  const tsv_dtype dtype = run->job->dtype;
+  char *first_row = run->start[OUT];
+  for (int64_t row = 0, rows = run->rows; row < rows; row++) {
+    if (columns[row] < 0) continue;
+    void *place = first_row + row * out.across_rows + columns[row] * out.along_row;
+    if (dtype == REAL_DTYPE)
+      *(real *)place = values->row[row];
+    else
+      store_float(dtype, place, (float)values->row[row]);
+  }
+}
+
+/* Targets are worked out before the map, as it may overwrite the logits, and are stored after it.
+ */
+static void put_logit_grads(const group *run, const row_operands *of, int64_t first) {
+  const int64_t rows = run->rows;
+  const bool has_targets = of->log_prob.start;
+  int64_t columns[GROUP_ROWS];
+  per_row g, at_target;
+  if (has_targets) {
+    read_rows(&g, real_at(of->log_prob, first), of->log_prob.step, rows, 0);
+    find_targets(run, of, first, columns, &at_target);
+    for (int64_t row = 0; run->start[MASK] && row < rows; row++)
+      if (columns[row] >= 0 && is_left_out(run, row, columns[row]))
+        columns[row] = -1, g.row[row] = 0;
+  } else {
+    fill_rows(&g, rows, 0);
+  }
+  grad_factors by;
+  find_factors(of, first, rows, &g, &by);
+  for (int64_t v = 0; has_targets && v < vectors_for(rows); v++) {
+    const vreal factor[] = {by.max.lanes[v], by.constant.lanes[v], by.scale.lanes[v],
+                            by.slope.lanes[v]};
+    at_target.lanes[v] = g.lanes[v] * by.scale.lanes[v] +
+                         evaluate(EXP_TIMES_LINEAR, at_target.lanes[v], splat(0), factor);
+  }
+  const formula kind = of->entropy.start ? EXP_TIMES_LINEAR : EXP_TIMES;
+  map(&(mapper){run, kind, {&by.max, &by.constant, &by.scale, &by.slope}});
+  if (has_targets) put_at_targets(run, columns, &at_target);
 }
 
 static void target_log_prob_grad(const group *rows) {

@@ -184,20 +184,27 @@ __attribute__((noinline)) static void map_dense(formula kind, const job *work, c
 }
 
 /* Each row's factors `length` times over. The rows of one vector fill `length` vectors. */
-static void repeat_factors(const mapper *task, extent size, vreal out[][NARROW_VECTORS]) {
+ALWAYS_INLINE void repeat_some(const mapper *task, extent size, vreal out[][NARROW_VECTORS],
+                               int factors) {
   const int words = REAL_BYTES / 4;
   const uint32_t reciprocal = 0xffff / (uint32_t)size.columns + 1;
-  vu32 places[NARROW_LENGTH];
-  vu32 row = lane_numbers() / words * reciprocal; /* in units of 2^-16 */
-  for (int64_t j = 0; j < size.columns; j++, row += LANES * reciprocal)
-    places[j] = (row >> 16) * words + lane_numbers() % words;
-  for (int k = 0; k < factors_of(task->kind); k++) {
-    vreal *next = out[k];
-    for (int64_t v = 0; v < vectors_for(size.rows); v++) {
-      const vu32 factor = (vu32)task->factors[k]->lanes[v];
-      for (int64_t j = 0; j < size.columns; j++)
-        *next++ = (vreal)bits_permute(factor, places[j]);
-    }
+  for (int64_t v = 0, next = 0; v < vectors_for(size.rows); v++) {
+    vu32 factor[FACTORS];
+    for (int k = 0; k < factors; k++)
+      factor[k] = (vu32)task->factors[k]->lanes[v];
+    vu32 row = lane_numbers() / words * reciprocal; /* in units of 2^-16 */
+    for (int64_t j = 0; j < size.columns; j++, next++, row += LANES * reciprocal)
+      for (int k = 0; k < factors; k++)
+        out[k][next] = (vreal)bits_permute(factor[k], (row >> 16) * words + lane_numbers() % words);
+  }
+}
+
+static void repeat_factors(const mapper *task, extent size, vreal out[][NARROW_VECTORS]) {
+  switch (factors_of(task->kind)) {
+  case 1: repeat_some(task, size, out, 1); break;
+  case 2: repeat_some(task, size, out, 2); break;
+  case 3: repeat_some(task, size, out, 3); break;
+  default: repeat_some(task, size, out, 4);
   }
 }
 
@@ -223,8 +230,9 @@ static void map_block(const mapper *task, int64_t block) {
     part->of[OUT] = dense_patch((char *)dense_grad, size, out_width);
   }
 
-  for (int k = 0; k < factors_of(task->kind); k++)
-    m.factors[k] = (const real *)(work->regime == NARROW ? repeated[k] : task->factors[k]->lanes);
+  for (int k = 0; k < FACTORS; k++)
+    m.factors[k] =
+        work->regime == NARROW ? (const real *)repeated[k] : (const real *)task->factors[k];
   if (work->regime == NARROW) {
     repeat_factors(task, size, repeated);
     part->size = flattened(size);

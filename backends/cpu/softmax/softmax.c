@@ -36,7 +36,7 @@ tsv_status ISA(log_softmax_grad)(const tsv_call *call, const void *arg) {
 static tsv_status check_targets(const tsv_call *call, const tsv_log_prob_plan *plan) {
   if (!address(&plan->target) || plan->vocab_start) return TSV_OK;
   const int64_t length = plan->shape[0], last_rows = plan->shape[plan->rank - 1];
-  const int64_t rows = walk_axes(plan->shape, 1, plan->rank, 0, NULL).count;
+  const int64_t rows = count_places(plan->shape, 1, plan->rank);
   for (int64_t first = 0; first < rows; first += last_rows) {
     const entries targets = targets_from(plan, first);
     for (int64_t row = 0; row < last_rows; row++) {

@@ -10,14 +10,20 @@ typedef struct entries {
   int64_t step;
 } entries;
 
-static inline entries entries_from(const tsv_log_prob_plan *plan, const tsv_operand *of,
-                                   int64_t width, int64_t number) {
-  char *start = address(of);
-  if (!start) return (entries){NULL, 0};
-  const walk rows = walk_axes(plan->shape, 1, plan->rank, 1, &of->strides);
+/* In elements. */
+static inline int64_t offset_of_row(const tsv_log_prob_plan *plan, const int64_t *strides,
+                                    int64_t number) {
+  const walk rows = walk_axes(plan->shape, 1, plan->rank, 1, &strides);
   cursor place;
   cursor_seek(&place, &rows, 1, number);
-  return (entries){start + place.offset[0] * width, stride(of, plan->rank - 1) * width};
+  return place.offset[0];
+}
+
+ALWAYS_INLINE entries entries_from(const tsv_log_prob_plan *plan, const tsv_operand *of,
+                                   int64_t width, int64_t number) {
+  if (!of->strides) return (entries){NULL, 0};
+  const int64_t offset = number ? offset_of_row(plan, of->strides, number) : 0;
+  return (entries){required_address(of) + offset * width, of->strides[plan->rank - 1] * width};
 }
 
 ALWAYS_INLINE void *entry(entries of, int64_t row) { return of.start + row * of.step; }
