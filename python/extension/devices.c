@@ -1,6 +1,8 @@
 /* Devices, threads, kernels and plug-ins. */
 #include "extension.h"
 
+#include <pthread.h>
+#include <stdatomic.h>
 #include <unistd.h>
 
 enum { MAX_DEVICES = 256 };
@@ -11,14 +13,25 @@ static struct {
   DLDevice device;
   pid_t process;
 } used[MAX_DEVICES];
-static int used_count;
+static atomic_int
+    used_count; /* raised only once the entry is whole, so that reading takes no lock */
+
+static bool is_noted(DLDevice device) {
+  for (int i = 0; i < used_count; i++)
+    if (py_same_device(used[i].device, device)) return true;
+  return false;
+}
 
 void py_note_device(DLDevice device) {
-  for (int i = 0; i < used_count; i++)
-    if (py_same_device(used[i].device, device)) return;
-  if (used_count == MAX_DEVICES) return;
-  used[used_count].device = device;
-  used[used_count++].process = getpid();
+  static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+  if (is_noted(device)) return;
+  pthread_mutex_lock(&lock);
+  if (!is_noted(device) && used_count < MAX_DEVICES) {
+    used[used_count].device = device;
+    used[used_count].process = getpid();
+    used_count++;
+  }
+  pthread_mutex_unlock(&lock);
 }
 
 static bool wait_for(DLDevice device) {
