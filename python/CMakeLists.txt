@@ -2,7 +2,21 @@
 
 set(package ${CMAKE_CURRENT_BINARY_DIR}/tensieve)
 
-file(GLOB sources CONFIGURE_DEPENDS extension/*.c)
+# Any version of XLA's header gives handlers that fit every supported JAX; see xla/handlers.c.
+set(TENSIEVE_XLA_HEADER "" CACHE FILEPATH "XLA's ffi/api/c_api.h, in place of the one in jaxlib")
+if(TENSIEVE_XLA_HEADER)
+  set(xla_header ${TENSIEVE_XLA_HEADER})
+else()
+  folders_in_python_packages(folders jaxlib/include)
+  find_file(xla_header xla/ffi/api/c_api.h HINTS ${folders} NO_CACHE)
+endif()
+if(NOT EXISTS "${xla_header}")
+  message(FATAL_ERROR "XLA's FFI header was not found. Install jaxlib with pip, or name a copy with "
+                      "-DTENSIEVE_XLA_HEADER=/path/to/xla/ffi/api/c_api.h.")
+endif()
+configure_file(${xla_header} include/xla/ffi/api/c_api.h COPYONLY)
+
+file(GLOB sources CONFIGURE_DEPENDS extension/*.c xla/*.c)
 add_library(tensieve_native MODULE ${sources})
 stage_dlpack(${CMAKE_CURRENT_BINARY_DIR}/include HINTS)
 target_include_directories(tensieve_native SYSTEM PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/include)

@@ -219,8 +219,9 @@ extern PyMethodDef py_device_methods[];
 PyObject *py_call_aligned(PyObject *module, PyObject *values);
 PyObject *py_allocate_capsule(PyObject *module, PyObject *values);
 PyObject *py_share_capsule(PyObject *module, PyObject *values);
+PyObject *py_xla_handlers(PyObject *module, PyObject *nothing); /* in ../xla */
 
-/* Notes that work is queued on `device`, for synchronize(). */
+/* Notes that work is queued on `device`, for synchronize(). It does not need the GIL. */
 void py_note_device(DLDevice device);
 
 /* PyObject_GetAttrString, but the name is interned once, and kept in the static `interned`. */

@@ -36,6 +36,8 @@ static PyMethodDef helpers[] = {
     {"share_capsule", py_share_capsule, METH_VARARGS,
      "share_capsule(capsule, versioned, copied, /)\n--\n\n"
      "Another capsule of the tensor that `allocate_capsule` made."},
+    {"xla_handlers", py_xla_handlers, METH_NOARGS,
+     "xla_handlers()\n--\n\nCapsules of the XLA FFI handlers for the CPU and for CUDA."},
     {NULL, NULL, 0, NULL}};
 
 PyMODINIT_FUNC PyInit__native(void) {

@@ -15,7 +15,7 @@ SAMPLES = {
 
 @pytest.mark.parametrize("name", SAMPLES)
 def test_sample(name):
-    if "import torch" in SAMPLES[name]:
-        pytest.importorskip("torch")
+    for framework in re.findall(r"^import (torch|jax|paddle)\b", SAMPLES[name], re.MULTILINE):
+        pytest.importorskip(framework)
     assert "assert " in SAMPLES[name], "a sample shows its result in an assertion"
     exec(SAMPLES[name], {})

@@ -1,0 +1,53 @@
+/* The library as XLA custom calls, for tensieve.jax.
+ *
+ * One handler a platform serves every operation. XLA's buffers are row-major, and these attributes
+ * of a call say what to do with them:
+ *
+ *   operation                        the name of an entry of operations.c
+ *   absent_operands, absent_results  bit i is set if there is no buffer for the entry's tensor i
+ *   batch_rank                       how many leading axes of each buffer count separate calls
+ *   axis, negative                   as in tensieve.h
+ *   alpha, ignore_index              the same, but optional */
+#ifndef TENSIEVE_PYTHON_XLA_CALL_H
+#define TENSIEVE_PYTHON_XLA_CALL_H
+
+#include <tensieve/tensieve.h>
+#include <xla/ffi/api/c_api.h>
+
+enum { XLA_MAX_TENSORS = 7 };
+
+typedef struct xla_tensor {
+  DLTensor view;
+  const XLA_FFI_Buffer *buffer;
+  int64_t shape[TSV_MAX_RANK], strides[TSV_MAX_RANK];
+} xla_tensor;
+
+typedef struct xla_call xla_call;
+typedef tsv_status (*xla_operation)(const xla_call *call);
+
+struct xla_call {
+  xla_operation operation;
+  tsv_context context;
+  int batch_rank, axis;
+  tsv_negative negative;
+  const DLTensor *alpha;
+  const int64_t *ignore_index;
+  /* One example of each buffer, or NULL for an absent one. */
+  DLTensor *operands[XLA_MAX_TENSORS], *results[XLA_MAX_TENSORS];
+
+  int tensor_count;
+  xla_tensor tensors[2 * XLA_MAX_TENSORS];
+  DLTensor alpha_storage;
+};
+
+/* NULL if there is none of that name (operations.c). */
+xla_operation xla_find_operation(const XLA_FFI_ByteSpan *name);
+
+/* Fills all of `call` but its context. False for a frame that tensieve.jax would never make. */
+bool xla_read_frame(const XLA_FFI_CallFrame *frame, DLDevice device, xla_call *call);
+/* Runs the operation on each example of the batch in turn (frame.c). */
+tsv_status xla_run_batch(xla_call *call);
+
+bool xla_spells(const XLA_FFI_ByteSpan *span, const char *text);
+
+#endif

@@ -1,0 +1,128 @@
+"""Each function of tensieve.jax beside its spelling in JAX, and the devices to run them on."""
+
+import os
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+import pytest
+
+from kinds import normal
+
+# JAX would otherwise take most of the GPU from the other tests.
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+jax = pytest.importorskip("jax")
+jnp = jax.numpy
+tj = pytest.importorskip("tensieve.jax")
+
+
+@pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)], autouse=True)
+def platform(request):
+    """Importing this runs each test of a file on each device."""
+    try:
+        device = jax.devices(request.param)[0]
+    except RuntimeError as error:
+        pytest.skip(f"JAX finds no such device: {error}")
+    with jax.default_device(device):
+        yield request.param
+
+
+def flags(shape, seed=0):
+    return np.random.default_rng(seed).random(shape) < 0.4
+
+
+def integers(low, high, shape, seed=0):
+    return np.random.default_rng(seed).integers(low, high, shape, np.int32)
+
+
+def assert_close(found, expected, tolerance=2e-5):
+    """Two trees of arrays have the same shapes, types and, within `tolerance`, values."""
+
+    def compare(a, b):
+        assert (a.shape, a.dtype) == (b.shape, b.dtype)
+        a, b = (np.asarray(array).astype(np.complex128) for array in (a, b))
+        np.testing.assert_allclose(a, b, rtol=tolerance, atol=tolerance)
+
+    jax.tree.map(compare, found, expected)
+
+
+def select_padded(x, mask, size, fill_value):
+    x, mask = jnp.broadcast_arrays(x, mask)
+    places = jnp.where(mask.ravel(), jnp.cumsum(mask) - 1, size)
+    return jnp.full(size, fill_value).at[places].set(x.ravel(), mode="drop"), mask.sum()
+
+
+def scatter(x, mask, source):
+    x, mask = jnp.broadcast_arrays(x, mask)
+    return jnp.where(mask, source.ravel()[jnp.cumsum(mask) - 1].reshape(mask.shape), x)
+
+
+def log_probs(logits, target, mask, temperature):
+    y = jax.nn.log_softmax(jnp.where(mask, -1e9, logits) / temperature[..., None])
+    log_prob = jnp.take_along_axis(y, target[..., None], -1)[..., 0]
+    return jnp.where(target == 1, 0, log_prob), jnp.where(target == 1, 0, -(jnp.exp(y) * y).sum(-1))
+
+
+def our_log_probs(logits, target, mask, temperature):
+    temperature = jax.lax.stop_gradient(temperature)
+    return tj.target_log_prob(
+        logits, target, mask=mask, temperature=temperature, ignore_index=1, entropy=True
+    )[:2]
+
+
+class Case(NamedTuple):
+    ours: Callable
+    theirs: Callable
+    arguments: Callable  # Of a seed.
+    backward: str  # The custom call that the gradient must make.
+
+
+CASES = {
+    "masked_fill": Case(
+        tj.masked_fill,
+        lambda x, mask, value: jnp.where(mask, value, x),
+        lambda s: (normal((2, 1, 5), seed=s), flags((3, 5), s), normal((3, 1), seed=s + 9)),
+        "masked_fill_grad",
+    ),
+    "masked_select_padded": Case(
+        lambda x, mask: tj.masked_select_padded(x, mask, 6, -2.0),
+        lambda x, mask: select_padded(x, mask, 6, jnp.float32(-2)),
+        lambda s: (normal((1, 5), seed=s), flags((3, 5), s)),
+        "masked_select_grad",
+    ),
+    "masked_scatter": Case(
+        tj.masked_scatter,
+        scatter,
+        lambda s: (normal(5, seed=s), flags((3, 5), s), normal((4, 4), seed=s + 9)),
+        "masked_scatter_grad",
+    ),
+    "index_select": Case(
+        lambda x, index: tj.index_select(x, index, 1),
+        lambda x, index: jnp.take(x, index, 1),
+        lambda s: (normal((2, 4, 3), seed=s), integers(-4, 4, (2, 3), s)),
+        "index_add",
+    ),
+    "index_add": Case(
+        lambda x, index, source: tj.index_add(x, index, source, -2, alpha=0.5, negative="skip"),
+        lambda x, index, source: x.at[:, jnp.where(index < 0, 4, index)].add(0.5 * source),
+        lambda s: (normal((2, 4, 3), seed=s), integers(-2, 4, 6, s), normal((6, 3), seed=s + 9)),
+        "index_select",
+    ),
+    "log_softmax": Case(
+        lambda x, mask: jnp.where(mask, 0, tj.log_softmax(x, 1, mask=mask)),
+        lambda x, mask: jnp.where(mask, 0, jax.nn.log_softmax(jnp.where(mask, -1e9, x), 1)),
+        lambda s: (normal((2, 6, 3), seed=s), flags((6, 1), s)),
+        "log_softmax_grad",
+    ),
+    "target_log_prob": Case(
+        our_log_probs,
+        lambda *arguments: log_probs(*arguments[:3], jax.lax.stop_gradient(arguments[3])),
+        lambda s: (
+            normal((2, 3, 7), seed=s),
+            integers(0, 4, (2, 3), s),
+            flags((3, 7), s) & (np.arange(7) >= 4),
+            np.float32([0.7, 1, 2]) + np.float32(s / 8),
+        ),
+        "target_log_prob_grad",
+    ),
+}
