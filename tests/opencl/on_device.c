@@ -6,8 +6,6 @@
 #include <string.h>
 #include <unistd.h>
 
-enum { EXIT_SKIPPED = 77 };
-
 int main(int argc, char **argv) {
   EXPECT(argc >= 3);
   const cl_device_type wanted =

@@ -8,6 +8,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+enum { EXIT_SKIPPED = 77 };
+
 #define EXPECT(condition) expect(condition, #condition, __FILE__, __LINE__)
 #define SUCCEEDS(call) EXPECT((call) == 0)
 

@@ -26,41 +26,43 @@ typedef union number_lanes {
 #ifdef HAS_HALVES
 /* 16-bit floats are converted through their bits, so no extension is needed, and no step has a
  * subnormal float32 that a device might flush. Rounding is to the nearest, with ties to even. */
-typedef VECTOR(ushort) halves;
-typedef VECTOR(uint) bits;
+typedef VECTOR(uint) bits; /* with a 16-bit float in the low half of each */
 
-INLINE numbers from_bfloat16(halves value) { return AS(float)(CONVERT(uint)(value) << 16); }
+INLINE numbers from_bfloat16(bits given) { return AS(float)(given << 16); }
 
-INLINE halves to_bfloat16(numbers value) {
+INLINE bits to_bfloat16(numbers value) {
   const bits exact = AS(uint)(value), rounded = exact + 0x7fffu + (exact >> 16 & 1u);
-  return CONVERT(ushort)(select(rounded, (bits)0x7fff0000u, value != value) >> 16);
+  return select(rounded, (bits)0x7fff0000u, value != value) >> 16;
 }
 
-INLINE numbers from_float16(halves value) {
-  const bits given = CONVERT(uint)(value), size = given & 0x7fffu;
+INLINE numbers from_float16(bits given) {
+  const bits size = given & 0x7fffu;
   const bits bias = select((bits)(112u << 23), (bits)(224u << 23), size >= 0x7c00u);
   const bits subnormal = AS(uint)(CONVERT(float)(size) * 0x1p-24f);
   return AS(float)(select((size << 13) + bias, subnormal, size < 0x400u) | (given ^ size) << 16);
 }
 
-INLINE halves to_float16(numbers value) {
+INLINE bits to_float16(numbers value) {
   const bits size = AS(uint)(fabs(value)), sign = AS(uint)(value) >> 16 & 0x8000u;
   const bits normal = (size - (112u << 23) + 0xfffu + (size >> 13 & 1u)) >> 13;
   /* The floats next to 0.5 are as far apart as the subnormal halves, so the sum rounds for us. */
   const bits subnormal = AS(uint)(fabs(value) + 0.5f) - as_uint(0.5f);
-  const bits finite = select(min(normal, 0x7c00u), subnormal, size < 113u << 23);
-  return CONVERT(ushort)(select(finite, (bits)0x7e00u, value != value) | sign);
+  const bits finite = select(min(normal, (bits)0x7c00u), subnormal, size < 113u << 23);
+  return select(finite, (bits)0x7e00u, value != value) | sign;
 }
 #endif
 
+INLINE uint8 split_words(uint4 words) { return ((uint8)(words & 0xffffu, words >> 16)).s04152637; }
+INLINE uint4 join_words(uint8 halves) { return halves.even | halves.odd << 16; }
+
 #if defined IS_BFLOAT16
-INLINE numbers unpack(uint4 words) { return from_bfloat16(as_ushort8(words)); }
-INLINE uint4 pack(numbers value) { return as_uint4(to_bfloat16(value)); }
+INLINE numbers unpack(uint4 words) { return from_bfloat16(split_words(words)); }
+INLINE uint4 pack(numbers value) { return join_words(to_bfloat16(value)); }
 #elif defined IS_FLOAT16
-INLINE numbers unpack(uint4 words) { return from_float16(as_ushort8(words)); }
-INLINE uint4 pack(numbers value) { return as_uint4(to_float16(value)); }
+INLINE numbers unpack(uint4 words) { return from_float16(split_words(words)); }
+INLINE uint4 pack(numbers value) { return join_words(to_float16(value)); }
 #elif defined IS_BOOLEAN
-INLINE numbers unpack(uint4 words) { return min(as_uchar16(words), (uchar)1); }
+INLINE numbers unpack(uint4 words) { return min(as_uchar16(words), (uchar16)1); }
 INLINE uint4 pack(numbers value) { return as_uint4(value); }
 #else
 INLINE numbers unpack(uint4 words) { return AS(NUMBER)(words); }
@@ -114,11 +116,11 @@ BULKY void store_numbers(output at, long step, int count, numbers value, int for
     return;
   }
   const union {
-    halves all;
+    ushort4 all;
     ushort of[LANES];
-  } narrow = {format == AS_FLOAT16 ? to_float16(value) : to_bfloat16(value)};
+  } narrow = {convert_ushort4(format == AS_FLOAT16 ? to_float16(value) : to_bfloat16(value))};
   if (is_vector(at, step, count, sizeof(ushort))) {
-    *(global halves *)at = narrow.all;
+    *(global ushort4 *)at = narrow.all;
     return;
   }
   UNROLLED for (int i = 0; i < LANES; i++) {

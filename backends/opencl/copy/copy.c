@@ -6,8 +6,8 @@
 
 extern const char select_source[], tiles_source[];
 
-/* A tile with fewer elements than this leaves most of its group idle. */
-enum { SMALLEST_TILE = 128, NO_AXIS = -1 };
+/* A smaller tile leaves most of its group idle. Packets skip through a few channels cheaply. */
+enum { SMALLEST_TILE = 128, FEW_CHANNELS = 4, NO_AXIS = -1 };
 
 static tsv_status select_packets(const batch *work, const axes *space, int width,
                                  const tsv_operand *x, const tsv_operand *mask,
@@ -23,11 +23,6 @@ static tsv_status select_packets(const batch *work, const axes *space, int width
                            BUFFERS(out->handle, buffer_of(x), buffer_of(mask), buffer_of(value))});
 }
 
-static bool has_short_strides(const line *it) {
-  return larger(magnitude(it->strides.of[COPY_OUT]), magnitude(it->strides.of[COPY_X])) <=
-         INT32_MAX;
-}
-
 /* The axis that tiles span besides the last, or NO_AXIS if packets do as well. */
 static int axis_to_tile(const axes *space) {
   const line *last = last_axis(space);
@@ -39,16 +34,15 @@ static int axis_to_tile(const axes *space) {
     least = stride;
     found = k;
   }
-  const bool suits = found != NO_AXIS && has_short_strides(last) &&
-                     has_short_strides(&space->lines[found]) &&
-                     last->extent * space->lines[found].extent >= SMALLEST_TILE;
+  const int64_t extent = found == NO_AXIS ? 0 : space->lines[found].extent;
+  const bool suits = extent > FEW_CHANNELS && extent * last->extent >= SMALLEST_TILE;
   return suits ? found : NO_AXIS;
 }
 
 /* Makes an axis count tiles of 2^log2 elements, and an operand count down what is left of it. */
 static tile_side cut_side(axes *space, int place, int log2, int operand) {
   line *cut = &space->lines[place];
-  const tile_side side = {log2, cut->strides.of[COPY_OUT], cut->strides.of[COPY_X]};
+  const tile_side side = {log2, cut->strides};
   space->origin.of[operand] = cut->extent;
   cut->strides.of[operand] = -1;
   cut->extent = divide_up(cut->extent, 1 << log2);
@@ -61,9 +55,9 @@ static tsv_status copy_tiles(const batch *work, axes space, int along_x, int wid
                              void *out) {
   /* A tile is square, unless one axis is short and leaves its room to the other. */
   const int room = log2_up(work->group * smaller(TILE_ITEM_ELEMENTS, TILE_ITEM_BYTES / width));
-  const int x_wants = log2_up(space.lines[along_x].extent);
-  const int out_log2 =
-      (int)smaller(log2_up(last_axis(&space)->extent), larger(room - room / 2, room - x_wants));
+  const int x_wants = log2_up(smaller(space.lines[along_x].extent, work->group));
+  const int out_wants = log2_up(smaller(last_axis(&space)->extent, work->group));
+  const int out_log2 = (int)smaller(out_wants, larger(room - room / 2, room - x_wants));
   const int x_log2 = (int)smaller(x_wants, room - out_log2);
 
   spill rest = {0};

@@ -20,8 +20,8 @@ enum { ALONG_OUT = COPY_MASK, ALONG_X = COPY_VALUE };
 enum { TILE_ITEM_ELEMENTS = 16, TILE_ITEM_BYTES = 64 };
 
 typedef struct tile_side {
-  cl_long log2;
-  cl_long out_stride, x_stride; /* these fit 32 bits */
+  cl_long log2; /* a side is no longer than a work-group */
+  offsets strides;
 } tile_side;
 
 typedef struct tile_job {

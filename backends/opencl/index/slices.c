@@ -11,7 +11,7 @@ _Static_assert((int)SLICE_OUT == COPY_OUT && (int)SLICE_X == COPY_X,
                "x is copied as it is laid out");
 
 /* A table beyond a GPU's cache is gathered in slabs of columns, each of which may stay there. */
-enum { CACHED_BYTES = 16 << 20, SLAB_PACKETS = 8 };
+enum { CACHED_BYTES = 16 << 20, SLAB_PACKETS = 16 };
 
 /* How many packets of a slice lie between one slice of the output and the next. */
 static int64_t inner_packets(const axes *slice, const slice_job *job) {

@@ -28,6 +28,7 @@ typedef struct selection_job {
   grid grid;
   packets places;
   scan_layout scan;
+  cl_long by_blocks; /* of the scan, rather than by packets */
   cl_long row_length, repeats;
   cl_long packed_offset, packed_stride, length;
   cl_ulong fewest, most; /* any other count is a fault */

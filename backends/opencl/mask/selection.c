@@ -6,7 +6,7 @@
 
 extern const char scan_source[], selection_source[];
 
-enum { SCAN_ENTRY_BYTES = 8, MOST_PADDING_AN_ITEM = 16 };
+enum { SCAN_ENTRY_BYTES = 8, MOST_PADDING_AN_ITEM = 32 };
 
 static int64_t words_in(int64_t elements) { return elements / SCAN_WORD_BITS + 1; }
 
@@ -54,15 +54,22 @@ static axes places_of(const tsv_selection_plan *plan) {
 static selection_job selection_of(const batch *work, const tsv_selection_plan *plan,
                                   const axes *space, bool neighbours, spill *rest) {
   const uint64_t length = (uint64_t)plan->length;
-  return (selection_job){.places = packets_of(space, PACKET_BYTES / plan->width, neighbours, rest),
-                         .scan = lay_out_scan(plan->scan.offset, plan->elements, work->group),
-                         .row_length = last_axis(space)->extent,
-                         .repeats = plan->repeats,
-                         .packed_offset = plan->packed.offset,
-                         .packed_stride = plan->length ? plan->packed.strides[0] * plan->width : 0,
-                         .length = plan->length,
-                         .fewest = plan->count_rule == TSV_COUNT_EXACT ? length : 0,
-                         .most = plan->count_rule == TSV_COUNT_ANY ? UINT64_MAX : length};
+  const bool by_blocks = plan->rank == 1 && plan->repeats == 1;
+  return (selection_job){
+      .places = packets_of(space, PACKET_BYTES / plan->width, neighbours || by_blocks, rest),
+      .scan = lay_out_scan(plan->scan.offset, plan->elements, work->group),
+      .by_blocks = by_blocks,
+      .row_length = last_axis(space)->extent,
+      .repeats = plan->repeats,
+      .packed_offset = plan->packed.offset,
+      .packed_stride = plan->length ? plan->packed.strides[0] * plan->width : 0,
+      .length = plan->length,
+      .fewest = plan->count_rule == TSV_COUNT_EXACT ? length : 0,
+      .most = plan->count_rule == TSV_COUNT_ANY ? UINT64_MAX : length};
+}
+
+static int64_t items_of(const batch *work, const selection_job *job) {
+  return job->by_blocks ? job->scan.blocks * work->group : job->places.count;
 }
 
 static cl_mem count_faults(batch *work, const tsv_selection_plan *plan, selection_job *job) {
@@ -78,7 +85,7 @@ static tsv_status compact(batch *work, const tsv_selection_plan *plan) {
       selection_of(work, plan, &space, moves_rows && lines_up(&space, PLACE_X, plan->width), &rest);
   job.otherwise = immediate_of(plan->padding.immediate, plan->width);
   cl_mem record = count_faults(work, plan, &job);
-  const int64_t items = larger(job.places.count, plan->length / MOST_PADDING_AN_ITEM);
+  const int64_t items = larger(items_of(work, &job), plan->length / MOST_PADDING_AN_ITEM);
   return enqueue(work,
                  &(launch){selection_source, "compact", moving(plan->width), items, JOB(job), &rest,
                            BUFFERS(plan->length ? plan->packed.handle : NULL, plan->x.handle,
@@ -92,11 +99,11 @@ static tsv_status spread(batch *work, const tsv_selection_plan *plan) {
       selection_of(work, plan, &space, lines_up(&space, PLACE_OUT, plan->width), &rest);
   job.otherwise = immediate_of(plan->x.immediate, plan->width);
   cl_mem record = count_faults(work, plan, &job);
-  return enqueue(
-      work,
-      &(launch){selection_source, "spread", moving(plan->width), job.places.count, JOB(job), &rest,
-                BUFFERS(plan->out.handle, buffer_of(&plan->x),
-                        plan->length ? plan->packed.handle : NULL, plan->scan.handle, record)});
+  return enqueue(work, &(launch){selection_source, "spread", moving(plan->width),
+                                 items_of(work, &job), JOB(job), &rest,
+                                 BUFFERS(plan->out.handle, buffer_of(&plan->x),
+                                         plan->length ? plan->packed.handle : NULL,
+                                         plan->scan.handle, record)});
 }
 
 tsv_status run_compact(const tsv_call *call, const void *plan) {

@@ -120,47 +120,135 @@ BULKY void compact_packet(const selection_job *job, output packed, input x, inpu
   }
 }
 
-/* A work-item owns a packet of `x`, of which it reads what is selected, and a share of the padding.
- */
+BULKY void spread_packet(const selection_job *job, output out, input x, input packed, input scan,
+                         spill spilled, long item) {
+  const place packet = locate(&job->places.walk, spilled, item);
+  const offsets at = packet.at, steps = job->places.steps;
+  const int count = lanes_at(&job->places, packet);
+  const ulong base = base_rank(job, scan, spilled, packet);
+
+  lanes result;
+  if (fits_whole(job, base, count)) {
+    result.words = load_packet(packed + packed_offset(job, base),
+                               steps.of[PLACE_COLUMN] * job->packed_stride, count);
+  } else {
+    result.words = fetch_packet(x, at.of[PLACE_X], steps.of[PLACE_X], count, job->otherwise);
+    if (!selects_rows(job) || base < job->length) {
+      ulong ranks[LANES];
+      UNROLLED for (int i = 0; i < LANES; i++) {
+        ranks[i] = rank_of_lane(job, scan, packet, base, i, count);
+      }
+      UNROLLED for (int i = 0; i < LANES; i++) {
+        if (ranks[i] < job->length)
+          result.of[i] = load_element(packed + packed_offset(job, ranks[i]));
+      }
+    }
+  }
+  store_packet(out + at.of[PLACE_OUT], steps.of[PLACE_OUT], count, result.words);
+}
+
+/* Where places lie on one axis and the mask has them all, a group takes a block of the scan, and a
+ * work-item every GROUP-th place in it, so many at a time. */
+enum { PLACES_IN_FLIGHT = 8, BLOCK_PLACES = GROUP * SCAN_WORD_BITS };
+
+typedef struct block {
+  global const uint2 *words;
+  int places;
+  ulong before;
+  uint room;  /* in `packed`, for its own */
+  offsets at; /* of its first place */
+} block;
+
+INLINE block block_at(const selection_job *job, input scan, long number) {
+  const long first = number * BLOCK_PLACES;
+  const ulong before = before_block(job, scan, number);
+  return (block){(global const uint2 *)(scan + job->scan.words_offset) + number * GROUP,
+                 min(job->row_length - first, (long)BLOCK_PLACES), before,
+                 min(sub_sat((ulong)job->length, before), (ulong)BLOCK_PLACES),
+                 advance(job->places.walk.origin, first, job->places.steps)};
+}
+
+/* The true elements before a place in its block, or UINT_MAX if it is not to be moved. */
+INLINE uint rank_in_block(block it, int place) {
+  const uint2 word = place < it.places ? it.words[(uint)place / SCAN_WORD_BITS] : 0;
+  const uint bit = 1u << (uint)place % SCAN_WORD_BITS, rank = word.y + popcount(word.x & (bit - 1));
+  return word.x & bit && rank < it.room ? rank : UINT_MAX;
+}
+
+BULKY void compact_block(const selection_job *job, output packed, input x, block it, int first) {
+  const long step = job->places.steps.of[PLACE_X];
+  x += it.at.of[PLACE_X] + first * step;
+  packed += packed_offset(job, it.before);
+  for (; first < it.places; first += PLACES_IN_FLIGHT * GROUP) {
+    uint ranks[PLACES_IN_FLIGHT];
+    element held[PLACES_IN_FLIGHT];
+    UNROLLED for (int k = 0; k < PLACES_IN_FLIGHT; k++) {
+      ranks[k] = rank_in_block(it, first + k * GROUP);
+    }
+    UNROLLED for (int k = 0; k < PLACES_IN_FLIGHT; k++, x += GROUP * step) {
+      held[k] = ranks[k] != UINT_MAX ? load_element(x) : 0;
+    }
+    UNROLLED for (int k = 0; k < PLACES_IN_FLIGHT; k++) {
+      if (ranks[k] != UINT_MAX) store_element(packed + ranks[k] * job->packed_stride, held[k]);
+    }
+  }
+}
+
+BULKY void spread_block(const selection_job *job, output out, input x, input packed, block it,
+                        int first) {
+  const offsets steps = job->places.steps;
+  const lanes otherwise = {words_of(job->otherwise)};
+  out += it.at.of[PLACE_OUT] + first * steps.of[PLACE_OUT];
+  packed += packed_offset(job, it.before);
+  for (; first < it.places; first += PLACES_IN_FLIGHT * GROUP) {
+    uint ranks[PLACES_IN_FLIGHT];
+    element held[PLACES_IN_FLIGHT];
+    UNROLLED for (int k = 0; k < PLACES_IN_FLIGHT; k++) {
+      ranks[k] = rank_in_block(it, first + k * GROUP);
+    }
+    UNROLLED for (int k = 0; k < PLACES_IN_FLIGHT; k++) {
+      held[k] = ranks[k] != UINT_MAX ? load_element(packed + ranks[k] * job->packed_stride)
+                                     : otherwise.of[0];
+    }
+    if (x) {
+      UNROLLED for (int k = 0; k < PLACES_IN_FLIGHT; k++) {
+        const int place = first + k * GROUP;
+        if (ranks[k] == UINT_MAX && place < it.places)
+          held[k] = load_element(x + it.at.of[PLACE_X] + place * steps.of[PLACE_X]);
+      }
+    }
+    UNROLLED for (int k = 0; k < PLACES_IN_FLIGHT; k++, out += GROUP * steps.of[PLACE_OUT]) {
+      if (first + k * GROUP < it.places) store_element(out, held[k]);
+    }
+  }
+}
+
+/* A work-item owns a packet of `x` or its places in a block, and a share of the padding. It reads
+ * only what is selected. */
 KERNEL compact(const selection_job job, output packed, input x, input scan, faults record,
                spill spilled) {
-  const long item = item_id(job.grid);
+  const long item = item_id(job.grid), group = group_id(job.grid);
   if (item >= job.grid.items) return;
   if (item == 0) check_count(&job, scan, record);
+  if (job.by_blocks && group < job.scan.blocks)
+    compact_block(&job, packed, x, block_at(&job, scan, group), local_id());
+  else if (!job.by_blocks && item < job.places.count)
+    compact_packet(&job, packed, x, scan, spilled, item);
+
   const ulong length = job.length, used = min(count_selected(&job, scan), length);
-  if (item < job.places.count) compact_packet(&job, packed, x, scan, spilled, item);
   const lanes padding = {words_of(job.otherwise)};
   for (ulong rank = used + item; rank < length; rank += job.grid.items)
     store_element(packed + packed_offset(&job, rank), padding.of[0]);
 }
 
-/* A work-item owns a packet of `out`. */
+/* A work-item owns a packet of `out`, or its places in a block. */
 KERNEL spread(const selection_job job, output out, input x, input packed, input scan, faults record,
               spill spilled) {
   const long item = item_id(job.grid);
   if (item >= job.grid.items) return;
   if (item == 0) check_count(&job, scan, record);
-  const place packet = locate(&job.places.walk, spilled, item);
-  const offsets at = packet.at, steps = job.places.steps;
-  const int count = lanes_at(&job.places, packet);
-  const ulong base = base_rank(&job, scan, spilled, packet);
-
-  lanes result;
-  if (fits_whole(&job, base, count)) {
-    result.words = load_packet(packed + packed_offset(&job, base),
-                               steps.of[PLACE_COLUMN] * job.packed_stride, count);
-  } else {
-    result.words = fetch_packet(x, at.of[PLACE_X], steps.of[PLACE_X], count, job.otherwise);
-    if (!selects_rows(&job) || base < job.length) {
-      ulong ranks[LANES];
-      UNROLLED for (int i = 0; i < LANES; i++) {
-        ranks[i] = rank_of_lane(&job, scan, packet, base, i, count);
-      }
-      UNROLLED for (int i = 0; i < LANES; i++) {
-        if (ranks[i] < job.length)
-          result.of[i] = load_element(packed + packed_offset(&job, ranks[i]));
-      }
-    }
-  }
-  store_packet(out + at.of[PLACE_OUT], steps.of[PLACE_OUT], count, result.words);
+  if (job.by_blocks)
+    spread_block(&job, out, x, packed, block_at(&job, scan, group_id(job.grid)), local_id());
+  else
+    spread_packet(&job, out, x, packed, scan, spilled, item);
 }

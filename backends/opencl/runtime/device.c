@@ -58,12 +58,19 @@ static int group_of(cl_device_id id) {
   return (int)group;
 }
 
+/* A device may claim several types. */
+static bool is_listed(cl_device_id id) {
+  for (int number = 0; number < device_count; number++)
+    if (devices[number].id == id) return true;
+  return false;
+}
+
 static void add_devices(cl_platform_id platform, cl_device_type types) {
   cl_device_id ids[MOST_DEVICES];
   cl_uint count = 0;
   if (clGetDeviceIDs(platform, types, MOST_DEVICES, ids, &count) != CL_SUCCESS) return;
   for (cl_uint i = 0; i < count && i < MOST_DEVICES && device_count < MOST_DEVICES; i++) {
-    char *model = is_usable(ids[i]) ? text_of(ids[i], CL_DEVICE_NAME) : NULL;
+    char *model = is_usable(ids[i]) && !is_listed(ids[i]) ? text_of(ids[i], CL_DEVICE_NAME) : NULL;
     if (!model) continue;
     devices[device_count++] =
         (device){.platform = platform,

@@ -36,6 +36,7 @@ typedef struct score_job {
   row_job logits;
   walk values;
   immediate temperature;
+  cl_long weighs; /* whether the entropy is wanted */
   cl_long target_width;
   cl_long ignores, ignore_index, sharded, vocab_start;
   fault_sink sink;

@@ -59,6 +59,13 @@ BULKY number count_kept(const row_job *job, const seat *own, input mask) {
   return kept;
 }
 
+BULKY number weigh(held values, held powers, number max, number factor) {
+  UNROLLED for (int k = 0; k < HELD_PACKETS; k++) {
+    powers.of[k] *= fmax(exponents_of(values.of[k], max, factor), VANISHING);
+  }
+  return add_held(powers);
+}
+
 /* A team owns a row or a piece of one, and a work-item a few packets of that. */
 KERNEL summarise(const score_job job, global summary *summaries, input logits, input mask,
                  input targets, input temperatures, spill spilled) {
@@ -69,17 +76,21 @@ KERNEL summarise(const score_job job, global summary *summaries, input logits, i
   const held values = hold(&job.logits, &own, logits, ROW_X, mask, MINUS_INFINITY);
   const number max = team_max(own.team, shared, max_held(values));
 
-  held powers, products;
+  held powers;
   UNROLLED for (int k = 0; k < HELD_PACKETS; k++) {
-    const numbers exponents = exponents_of(values.of[k], max, row.factor);
-    powers.of[k] = exp2(exponents);
-    products.of[k] = powers.of[k] * fmax(exponents, VANISHING);
+    powers.of[k] = exp2(exponents_of(values.of[k], max, row.factor));
   }
   const number own_sum = add_held(powers);
-  number own_weighted = add_held(products);
-  if (max == MINUS_INFINITY) own_weighted = count_kept(&job.logits, &own, mask);
+  number own_weighted = 0;
+  team weighers = own.team;
+  if (!job.weighs)
+    weighers.high = weighers.low;
+  else if (max == MINUS_INFINITY)
+    own_weighted = count_kept(&job.logits, &own, mask);
+  else
+    own_weighted = weigh(values, powers, max, row.factor);
   const number sum = team_sum(own.team, shared, own_sum);
-  const number weighted = team_sum(own.team, shared, own_weighted);
+  const number weighted = team_sum(weighers, shared, own_weighted);
   if (leads(&own))
     *piece_summary(&job.logits, summaries, &own) = (summary){max, sum, weighted, row.factor};
 }

@@ -30,8 +30,10 @@ static void seat_teams(row_work *it, int group, axes space) {
   const int64_t rows = count_places(&space);
   const bool across = lies_across(&row, &space, it->variant.width);
   const int abreast_log2 = across ? log2_up(smaller(rows, smaller(ROWS_ABREAST, group))) : 0;
-  const int64_t team_log2 =
-      smaller(log2_up(divide_up(row.extent, held)), log2_up(group) - abreast_log2);
+  /* Lone work-items along rows would scatter their stores. */
+  const int64_t members =
+      larger(divide_up(row.extent, held), !across && row.extent > lanes ? 2 : 1);
+  const int64_t team_log2 = smaller(log2_up(members), log2_up(group) - abreast_log2);
   const int64_t row_groups = divide_up(rows, group >> team_log2);
 
   it->pieces = larger(divide_up(row.extent, held << team_log2), 1);
@@ -138,6 +140,7 @@ static void prepare_scoring(score_work *it, batch *work, const tsv_log_prob_plan
   it->job = (score_job){.logits = it->rows.job,
                         .values = walk_of(&values, &it->rows.rest),
                         .temperature = immediate_of(plan->temperature.immediate, real),
+                        .weighs = plan->entropy.strides != NULL,
                         .target_width = target_width,
                         .ignores = plan->ignore_index != NULL,
                         .ignore_index = plan->ignore_index ? *plan->ignore_index : 0,
