@@ -62,10 +62,10 @@ tsv_status run_gather(const tsv_call *call, const void *plan) {
 
 static immediate alpha_of(const tsv_index_add_plan *plan) {
   const variant adding = widened(computing(plan->dtype));
-  const void *one = adding.kind != REAL ? (const void *)&(const uint64_t){1}
-                    : adding.width == 4 ? (const void *)&(const float){1}
-                                        : (const void *)&(const double){1};
-  return immediate_of(plan->alpha ? plan->alpha : one, adding.width);
+  if (plan->alpha) return immediate_of(plan->alpha, adding.width);
+  if (adding.kind != REAL) return immediate_of(&(uint64_t){1}, adding.width);
+  if (adding.width == sizeof(float)) return immediate_of(&(float){1}, adding.width);
+  return immediate_of(&(double){1}, adding.width);
 }
 
 /* How many windows a level has; 0 if no list can reach it. */
