@@ -1,5 +1,7 @@
 #include "common/call.cuh"
 
+#include "common/driver.cuh"
+
 #include <algorithm>
 
 namespace tsv {
@@ -10,28 +12,40 @@ constexpr size_t kSharedBytesWithoutOptIn = 12 << 10;
 constexpr int kRememberedKernels = 61; // a prime, since the kernels' addresses are aligned
 constexpr int kLargestPortableCluster = 8;
 
+// What a thread remembers of a kernel, since asking the runtime would add a tenth to a small call.
+struct Prepared {
+  const void *kernel;
+  int device;
+  cudaKernel_t handle;
+  size_t shared_bytes; // that it is known to be allowed
+};
+
 // Always to the most that the device allows, so that threads launching one kernel cannot lower the
 // limit under each other.
 tsv_status opt_in_to_shared_memory(const Call &call, const void *kernel, size_t bytes) {
-  // Asking the runtime would add a tenth to a small call, so each thread remembers the answers.
-  struct Granted {
-    const void *kernel;
-    int device;
-    size_t bytes;
-  };
-  thread_local Granted recent[kRememberedKernels];
-  Granted &known = recent[reinterpret_cast<uintptr_t>(kernel) % kRememberedKernels];
-  if (known.kernel == kernel && known.device == call.core->device && bytes <= known.bytes)
-    return TSV_OK;
-
   cudaFuncAttributes now;
   TSV_TRY(call.check(cudaFuncGetAttributes(&now, kernel)));
-  if (bytes > static_cast<size_t>(now.maxDynamicSharedSizeBytes))
-    TSV_TRY(call.check(
-        cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
-                             call.device.shared_bytes - static_cast<int>(now.sharedSizeBytes))));
-  known = {kernel, call.core->device, bytes};
-  return TSV_OK;
+  if (bytes <= static_cast<size_t>(now.maxDynamicSharedSizeBytes)) return TSV_OK;
+  return call.check(
+      cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
+                           call.device.shared_bytes - static_cast<int>(now.sharedSizeBytes)));
+}
+
+tsv_status prepare(const Call &call, const void *kernel, LaunchShape shape, cudaKernel_t *handle) {
+  thread_local Prepared recent[kRememberedKernels];
+  Prepared &known = recent[reinterpret_cast<uintptr_t>(kernel) % kRememberedKernels];
+  if (known.kernel != kernel || known.device != call.core->device) {
+    TSV_TRY(call.check(cudaGetKernel(handle, kernel)));
+    known = {kernel, call.core->device, *handle, kSharedBytesWithoutOptIn};
+  }
+  *handle = known.handle;
+  if (shape.shared_bytes > known.shared_bytes) {
+    TSV_TRY(opt_in_to_shared_memory(call, kernel, shape.shared_bytes));
+    known.shared_bytes = shape.shared_bytes;
+  }
+  if (shape.cluster <= kLargestPortableCluster) return TSV_OK;
+  return call.check(
+      cudaFuncSetAttribute(kernel, cudaFuncAttributeNonPortableClusterSizeAllowed, 1));
 }
 
 } // namespace
@@ -47,23 +61,23 @@ tsv_status Call::check(cudaError_t error) const {
 }
 
 tsv_status Call::launch_untyped(const void *kernel, LaunchShape shape, void **arguments) const {
-  if (shape.shared_bytes > kSharedBytesWithoutOptIn)
-    TSV_TRY(opt_in_to_shared_memory(*this, kernel, shape.shared_bytes));
-  if (shape.cluster > kLargestPortableCluster)
-    TSV_TRY(check(cudaFuncSetAttribute(kernel, cudaFuncAttributeNonPortableClusterSizeAllowed, 1)));
-
-  cudaLaunchAttribute cluster = {};
-  cluster.id = cudaLaunchAttributeClusterDimension;
-  cluster.val.clusterDim = {static_cast<unsigned>(shape.cluster), 1, 1};
-  cudaLaunchConfig_t config = {};
-  config.gridDim = static_cast<unsigned>(
+  cudaKernel_t handle;
+  TSV_TRY(prepare(*this, kernel, shape, &handle));
+  CUlaunchAttribute cluster = {};
+  cluster.id = CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION;
+  cluster.value.clusterDim = {static_cast<unsigned>(shape.cluster), 1, 1};
+  CUlaunchConfig config = {};
+  config.gridDimX = static_cast<unsigned>(
       std::min<int64_t>(shape.blocks, INT32_MAX / shape.cluster * shape.cluster));
-  config.blockDim = static_cast<unsigned>(shape.threads);
-  config.dynamicSmemBytes = shape.shared_bytes;
-  config.stream = stream;
+  config.blockDimX = static_cast<unsigned>(shape.threads);
+  config.gridDimY = config.gridDimZ = config.blockDimY = config.blockDimZ = 1;
+  config.sharedMemBytes = static_cast<unsigned>(shape.shared_bytes);
+  config.hStream = stream;
   config.attrs = &cluster;
   config.numAttrs = shape.cluster > 1;
-  return check(cudaLaunchKernelExC(&config, kernel, arguments));
+  // The runtime numbers its errors as the driver does.
+  return check(static_cast<cudaError_t>(
+      driver.launch(&config, reinterpret_cast<CUfunction>(handle), arguments, nullptr)));
 }
 
 } // namespace tsv

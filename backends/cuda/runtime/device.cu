@@ -51,8 +51,13 @@ tsv_status read_facts(const Call &call, int device, Device &facts) {
   facts.l2_bytes = l2_bytes;
   facts.largest_cluster = 1;
   if (!cluster_launch || code.ptxVersion < 90) return TSV_OK;
+  // Asked for blocks that each fill a multiprocessor, so that it holds for every kernel, on
+  // whatever share of the card this context has.
   cudaLaunchConfig_t launch = {};
   launch.gridDim = launch.blockDim = kWarp;
+  launch.dynamicSmemBytes = facts.shared_bytes;
+  TSV_TRY(call.check(cudaFuncSetAttribute(probe, cudaFuncAttributeMaxDynamicSharedMemorySize,
+                                          facts.shared_bytes)));
   TSV_TRY(
       call.check(cudaFuncSetAttribute(probe, cudaFuncAttributeNonPortableClusterSizeAllowed, 1)));
   return call.check(cudaOccupancyMaxPotentialClusterSize(&facts.largest_cluster, probe, &launch));
@@ -102,7 +107,8 @@ tsv_status start(const tsv_call *core, int32_t *device_count) {
   cudaDriverGetVersion(&driver_version);
   if (driver_version == 0)
     return core->fail(core, TSV_ERROR_UNSUPPORTED, "no NVIDIA driver is installed");
-  const cudaError_t error = cudaGetDeviceCount(device_count);
+  cudaError_t error = cudaGetDeviceCount(device_count);
+  if (error == cudaSuccess) error = driver.find_all();
   if (error != cudaSuccess)
     return core->fail(core, TSV_ERROR_UNSUPPORTED, "%s", cudaGetErrorString(error));
   states = new (std::nothrow) State[*device_count];
@@ -144,7 +150,7 @@ Visit::Visit(const tsv_call *core) {
 }
 
 Visit::~Visit() {
-  if (previous_device >= 0) cudaSetDevice(previous_device);
+  if (previous) driver.set_context(*previous);
 }
 
 tsv_status Visit::enter() {
@@ -152,11 +158,13 @@ tsv_status Visit::enter() {
   if (in_forked_child)
     return core->fail(core, TSV_ERROR_RUNTIME,
                       "CUDA was started before fork(), so this child process cannot use it");
-  int current;
-  TSV_TRY(call.check(cudaGetDevice(&current)));
+  CUcontext context = nullptr;
+  int current = -1;
+  driver.get_context(&context);
+  if (context) TSV_TRY(call.check(cudaGetDevice(&current)));
   if (current != core->device) {
     TSV_TRY(call.check(cudaSetDevice(core->device)));
-    previous_device = current;
+    previous = context;
   }
   State &state = states[core->device];
   if (!state.ready) TSV_TRY(set_up(call, core->device, state));

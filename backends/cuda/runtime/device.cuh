@@ -2,6 +2,9 @@
 #pragma once
 
 #include "common/call.cuh"
+#include "common/driver.cuh"
+
+#include <optional>
 
 namespace tsv {
 
@@ -9,7 +12,8 @@ tsv_status start(const tsv_call *core, int32_t *device_count);
 const char *describe(int32_t device);
 bool take_fault(int32_t device, tsv_fault *fault);
 
-// Makes the call's device the thread's current one while it lives.
+// Makes the call's device the thread's current one while it lives, and then puts back the
+// context that it found, or none.
 class Visit {
 public:
   explicit Visit(const tsv_call *core);
@@ -23,7 +27,7 @@ public:
 
 private:
   tsv_status enter();
-  int previous_device = -1;
+  std::optional<CUcontext> previous;
 };
 
 } // namespace tsv

@@ -1,0 +1,32 @@
+// The driver's own functions, where the runtime's will not do: it can return to a device only by
+// making a context there, and its launch adds a twentieth to a small call.
+#pragma once
+
+#include <cuda.h>
+#include <cuda_runtime.h>
+
+namespace tsv {
+
+struct Driver {
+  decltype(&cuCtxGetCurrent) get_context;
+  decltype(&cuCtxSetCurrent) set_context;
+  decltype(&cuLaunchKernelEx) launch;
+
+  // Once, when the back end starts. To link them would tie the module to a machine with a driver.
+  cudaError_t find_all() {
+    cudaError_t error = find("cuCtxGetCurrent", &get_context);
+    if (error == cudaSuccess) error = find("cuCtxSetCurrent", &set_context);
+    return error == cudaSuccess ? find("cuLaunchKernelEx", &launch) : error;
+  }
+
+private:
+  static cudaError_t find(const char *name, void *function) {
+    constexpr unsigned kVersion = 12000; // of these signatures
+    return cudaGetDriverEntryPointByVersion(name, static_cast<void **>(function), kVersion,
+                                            cudaEnableLegacyStream);
+  }
+};
+
+inline Driver driver;
+
+} // namespace tsv
