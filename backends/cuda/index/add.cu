@@ -1,4 +1,5 @@
 // index_add: picks a regime.
+#include "common/regime.cuh"
 #include "index/add.cuh"
 #include "kernels.cuh"
 
@@ -10,6 +11,7 @@ namespace {
 
 constexpr int64_t kFewCells = 1 << 20;
 constexpr int64_t kWideRowWords = 48;
+constexpr int64_t kManyRows = 1 << 20;
 
 bool is_float(tsv_dtype dtype) { return dtype >= TSV_FLOAT16; }
 
@@ -48,6 +50,8 @@ tsv_status settle_copying(const Call &call, const tsv_index_add_plan &plan, int 
                           bool visits_all, IndexAdd &add) {
   if (plan.in_place || plan.index.size == 0) return TSV_OK;
   add.copies = visits_all;
+  note_regime("index_add that copies as it goes", visits_all);
+  note_regime("index_add that copies first", !visits_all);
   return visits_all ? TSV_OK : copy_old(call, plan, width);
 }
 
@@ -76,6 +80,15 @@ IndexAdd describe(const Call &call, const tsv_index_add_plan &plan, const Slices
 
 enum class Regime { kFew, kBins, kLines, kCarried, kWideRows, kRows };
 
+// A thread that takes a word from each part of a row shares its work on the positions among them.
+// That leaves fewer threads, so narrow rows must be many. Only a row's last part may be short.
+bool suits_parts(const IndexAdd &add) {
+  const int64_t words = add.row_bytes / add.word;
+  if (words >= kWideRowWords) return true;
+  return add.word < kVectorBytes && add.indices.count >= kManyRows &&
+         (kElementParts - 1) * ceil_div(words, kElementParts) <= words;
+}
+
 Regime pick_regime(const Call &call, const IndexAdd &add) {
   const int64_t count = add.indices.count, size = add.indices.size, columns = add.columns.count;
   if (count <= kFewIndices && count * columns <= kFewCells) return Regime::kFew;
@@ -84,7 +97,7 @@ Regime pick_regime(const Call &call, const IndexAdd &add) {
   if (Grouping::is_wide(count, size)) return Regime::kRows;
   // Lone words are dearer to fetch from their positions than to carry through the sort.
   if (columns == 1 && add.word == sizeof(uint32_t) && !add.indices.header) return Regime::kCarried;
-  if (is_float(add.dtype) && add.row_bytes >= kWideRowWords * add.word) return Regime::kWideRows;
+  if (is_float(add.dtype) && suits_parts(add)) return Regime::kWideRows;
   return Regime::kRows;
 }
 
@@ -103,7 +116,14 @@ tsv_status group_and_add(const Call &call, const tsv_index_add_plan &plan, const
   if (regime != Regime::kLines && count > kRun)
     TSV_TRY(call.scratch(run_sum_bytes(add), &run_sums));
   const Grouping grouping(bytes, count, size);
-  if (!plan.index.grouped) TSV_TRY(group_indices(call, add.indices, grouping, cargo));
+  if (!plan.index.grouped) {
+    TSV_TRY(group_by_buckets(call, add, grouping));
+    TSV_TRY(group_indices(call, add.indices, grouping, cargo, add.uneven));
+  }
+  note_regime("index_add from a plan", plan.index.grouped);
+  note_regime("words carried through the sort", regime == Regime::kCarried);
+  note_regime("wide rows added in parts", regime == Regime::kWideRows);
+  note_regime("runs of runs", regime != Regime::kLines && count > kRun * kRun);
   if (size == 0) return TSV_OK;
   TSV_TRY(settle_copying(call, plan, slices.width, grouping.dense, add));
   return regime == Regime::kLines ? add_lines(call, add, grouping)

@@ -25,6 +25,12 @@ struct IndexAdd {
   bool copies;  // whether slices that no index names go from x to out
   bool carried; // whether the grouping holds the source's words in place of their positions
   uint64_t alpha_bits;
+  // After group_by_buckets. Unless the device has set `uneven`, the grouping is made, and its
+  // positions are those in a copy of the source that lies `moved_by` bytes from it, or with
+  // `halves` are the source's two-byte elements themselves.
+  const unsigned *uneven;
+  int64_t moved_by;
+  bool halves;
 };
 
 // How a thread holds its share of a slice: P packs of V elements, one from each part of a row.
@@ -146,6 +152,8 @@ bool suits_bins(const Call &call, const IndexAdd &add);
 tsv_status add_bins(const Call &call, const IndexAdd &add);
 bool suits_lines(const Call &call, const IndexAdd &add);
 tsv_status add_lines(const Call &call, const IndexAdd &add, const Grouping &grouping);
+// Does nothing if the indices do not suit buckets.
+tsv_status group_by_buckets(const Call &call, IndexAdd &add, const Grouping &grouping);
 size_t run_sum_bytes(const IndexAdd &add);
 tsv_status add_grouped(const Call &call, const IndexAdd &add, const Grouping &grouping,
                        char *run_sums);

@@ -10,6 +10,8 @@ namespace tsv {
 namespace {
 
 using namespace binning;
+using ranking::count_vectors;
+using ranking::Counts;
 
 constexpr int kThreads = 256;
 constexpr int kPiece = kRun * kRun;   // the entries of one bin that a block sums

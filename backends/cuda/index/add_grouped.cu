@@ -86,8 +86,8 @@ __device__ void add_run_sums(const IndexAdd &add, typename S::Sums &sums, const 
       [&](const typename S::Sums &more) { S::add_sums(sums, more); });
 }
 
-// Adds `length` consecutive 4-byte terms from `first` on. It reads the whole vectors that hold
-// them.
+// Adds `length` consecutive terms from `first` on, each in a word of its own. It reads the whole
+// vectors that hold them.
 template <typename S>
 __device__ void add_words(const IndexAdd &add, typename S::Sums &sums, const uint4 *vectors,
                           int64_t first, unsigned length) {
@@ -98,15 +98,17 @@ __device__ void add_words(const IndexAdd &add, typename S::Sums &sums, const uin
       ceil_div(static_cast<int>(length) - next, kWords), [&](int64_t k) { return vectors[k]; },
       [&](uint4 vector) {
         for (const uint32_t word : {vector.x, vector.y, vector.z, vector.w})
-          if (static_cast<unsigned>(next++) < length) S::add_terms(add, sums, {{word}});
+          if (static_cast<unsigned>(next++) < length)
+            S::add_terms(add, sums, {{static_cast<typename S::Word>(word)}});
       });
 }
 
 template <typename S, typename Position>
 __device__ void add_entries(const IndexAdd &add, typename S::Sums &sums, const Column &at,
                             const Segment &entries, const Position *positions) {
-  if constexpr (sizeof(typename S::Terms) == sizeof(uint32_t))
-    if (add.carried)
+  constexpr size_t kBytes = sizeof(typename S::Terms);
+  if constexpr (kBytes == sizeof(uint32_t) || kBytes == sizeof(uint16_t))
+    if (kBytes == sizeof(uint32_t) ? add.carried : add.halves && !__ldg(add.uneven))
       return add_words<S>(add, sums, reinterpret_cast<const uint4 *>(positions), entries.begin,
                           static_cast<unsigned>(entries.length()));
   const int length = static_cast<int>(entries.length());
@@ -124,7 +126,8 @@ __global__ void __launch_bounds__(kThreads, sizeof(typename S::Terms) <= kVector
   const bool usable = add.indices.usable();
   for (int64_t number = thread_number(); number < slabs.cells; number += thread_count()) {
     const Cell cell = slabs.at(number);
-    const Column at = add.columns.at(cell.column);
+    Column at = add.columns.at(cell.column);
+    if (add.moved_by != 0 && !__ldg(add.uneven)) at.of[kSource] += add.moved_by;
     const int64_t segment = cell.row - run_rows;
     const bool copies = add.copies && level == 1 && segment >= 0;
     typename S::Terms old = {};

@@ -5,7 +5,7 @@
 // its short stretch of every tile. Neighbouring bins do so at the same time, and share the reads.
 #pragma once
 
-#include "index/indices.cuh"
+#include "index/ranking.cuh"
 
 namespace tsv::binning {
 
@@ -32,11 +32,6 @@ struct Bins {
   unsigned *later_bins, *later_count;
   uint32_t *piece_sums;
 };
-
-using Counts = Pack<uint16_t, kPerVector<uint16_t>>;
-
-// A warp's counts in vectors, with a last bin for the indices that have no place.
-__host__ __device__ inline int count_vectors(int size) { return size / kPerVector<uint16_t> + 1; }
 
 size_t tile_shared_bytes(int size);
 // Writes the bins' words and begins, and empties the list of later pieces.

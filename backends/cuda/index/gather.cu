@@ -1,5 +1,6 @@
 // index_select, and the gradient of index_add's source.
 #include "common/element.cuh"
+#include "common/regime.cuh"
 #include "common/word.cuh"
 #include "index/columns.cuh"
 #include "index/indices.cuh"
@@ -265,9 +266,12 @@ tsv_status launch_sweeping(const Call &call, const Gather &gather, Transform tra
 }
 
 // Where slices of x are read more than once, a slab is narrowed until its part of x stays in L2.
-int64_t slab_width(const Call &call, const Indices &indices, int64_t inner, int word) {
-  const int64_t size = indices.size, line = kLeastSlabBytes / word;
-  if (size == 0 || indices.count < 2 * size || size > call.device.l2_bytes / kLeastSlabBytes)
+int64_t slab_width(const Call &call, const Gather &gather, int64_t inner, int word) {
+  const int64_t size = gather.indices.size, line = kLeastSlabBytes / word;
+  if (size == 0 || gather.indices.count < 2 * size || size > call.device.l2_bytes / kLeastSlabBytes)
+    return inner;
+  // Otherwise two slabs, long apart, would each write a part of one sector.
+  if ((reinterpret_cast<intptr_t>(gather.out) | gather.slice_strides[kOut]) % kSectorBytes != 0)
     return inner;
   const int64_t lines = std::max<int64_t>(cached_bytes(call.device) / size / kLeastSlabBytes, 1);
   // A ragged last slab would leave threads idle, so only many slabs may have one.
@@ -289,7 +293,9 @@ tsv_status launch_gather(const Call &call, const tsv_gather_plan &plan, const Sl
     if (suits_sweeping(call, gather)) return launch_sweeping(call, gather, transform);
   const int64_t inner = slices.inner_columns(gather.columns, kOut);
   const Slabs slabs(ceil_div(plan.index.count, kInFlight<Word>), gather.columns.count,
-                    slab_width(call, gather.indices, inner, sizeof(Word)));
+                    slab_width(call, gather, inner, sizeof(Word)));
+  note_regime("a gather in narrowed slabs", slabs.width.divisor < inner);
+  note_regime("a gather along an inner axis", inner < gather.columns.count);
   return call.launch(gather_columns<Word, Transform>, {ceil_div(slabs.cells, kThreads), kThreads},
                      gather, slabs, transform);
 }

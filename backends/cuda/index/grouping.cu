@@ -1,11 +1,15 @@
 // The layout of a grouping, and the segments that it finds in the sorted indices.
+#include "common/regime.cuh"
 #include "index/grouping.cuh"
 #include "kernels.cuh"
+
+#include <algorithm>
 
 namespace tsv {
 namespace {
 
 constexpr int kThreads = 256;
+constexpr int kBlocksPerMultiprocessor = 16; // few, as they may find that they are not needed
 constexpr int64_t kMostSegmentsPerIndex = 4;
 constexpr size_t kArrayAlignment = 16;
 
@@ -21,7 +25,9 @@ __device__ int64_t segment_start(const Grouping &grouping, const Key *keys, int6
 
 // A thread finds one segment's start, or one end of a mark.
 template <typename Key>
-__global__ void __launch_bounds__(kThreads) find_segments(const Grouping grouping) {
+__global__ void __launch_bounds__(kThreads)
+    find_segments(const Grouping grouping, const unsigned *needed) {
+  if (needed && !*needed) return;
   const Key *keys = static_cast<const Key *>(grouping.keys.data);
   const int64_t mark_ends = 2 * grouping.mark_count();
   if (thread_number() == 0) *grouping.header = {grouping.count, grouping.size};
@@ -74,11 +80,16 @@ Indices indices_of(const Call &call, const tsv_indices &index) {
 }
 
 tsv_status group_indices(const Call &call, const Indices &indices, const Grouping &grouping,
-                         Cargo cargo) {
-  if (grouping.count > 0) TSV_TRY(sort_indices(call, indices, grouping, cargo));
+                         Cargo cargo, const unsigned *needed) {
+  if (grouping.count > 0) TSV_TRY(sort_indices(call, indices, grouping, cargo, needed));
+  note_regime("a segment for each destination", grouping.dense);
+  note_regime("a segment for each index", !grouping.dense);
+  note_regime("a grouping in 64 bits", grouping.keys.wide);
   const int64_t searches = 2 * grouping.mark_count() + grouping.segments() + 1;
+  const int64_t blocks = std::min<int64_t>(ceil_div(searches, kThreads),
+                                           kBlocksPerMultiprocessor * call.device.multiprocessors);
   return call.launch(grouping.keys.wide ? find_segments<uint64_t> : find_segments<uint32_t>,
-                     {ceil_div(searches, kThreads), kThreads}, grouping);
+                     {blocks, kThreads}, grouping, needed);
 }
 
 size_t grouping_bytes(int64_t count, int64_t size) { return Grouping(nullptr, count, size).bytes; }

@@ -77,11 +77,11 @@ struct Cargo {
   int64_t stride;
 };
 
-// Writes the snapshot, the keys and the positions.
+// Both do nothing if there is a `needed`, in device memory, and earlier kernels left it clear. The
+// first writes the snapshot, the keys and the positions, and the second the whole grouping.
 tsv_status sort_indices(const Call &call, const Indices &indices, const Grouping &grouping,
-                        Cargo cargo);
-// Writes the whole grouping.
+                        Cargo cargo, const unsigned *needed);
 tsv_status group_indices(const Call &call, const Indices &indices, const Grouping &grouping,
-                         Cargo cargo = {});
+                         Cargo cargo = {}, const unsigned *needed = nullptr);
 
 } // namespace tsv

@@ -2,6 +2,7 @@
 //
 // Unlike a library's sort it checks the indices as it reads them, drops those with no place (which
 // would cost a bit of key), and stops at once if they are already in order.
+#include "common/regime.cuh"
 #include "index/grouping.cuh"
 
 #include <cooperative_groups.h>
@@ -39,6 +40,7 @@ template <typename Word>
 struct Sort {
   Indices indices;
   Cargo cargo;
+  const unsigned *needed;
   Word *snapshot;
   Entries<Word> sorted, spare;
   Word *block_counts, *team_counts; // a row of kBins each
@@ -177,6 +179,16 @@ __device__ bool in_order(const Sort<Word> &sort, const Pass<Word> &pass) {
   return __syncthreads_and(ordered);
 }
 
+// Fills the entries from `first` on, up to the end of the last vector, which may be read whole.
+template <typename Word>
+__device__ void end_entries(const Sort<Word> &sort, int64_t first) {
+  const int64_t end = ceil_div(sort.indices.count, kPerVector<Word>) * kPerVector<Word>;
+  for (int64_t i = first + thread_number(); i < end; i += thread_count()) {
+    sort.sorted.keys[i] = kNoKey<Word>;
+    sort.sorted.positions[i] = 0;
+  }
+}
+
 template <typename Word>
 __device__ void keep_order(const Sort<Word> &sort, const Pass<Word> &pass) {
   const Cargo &cargo = sort.cargo;
@@ -184,6 +196,7 @@ __device__ void keep_order(const Sort<Word> &sort, const Pass<Word> &pass) {
                 [&](Word i, Word key) { sort.sorted.keys[i] = key; });
   pass.for_each([&](Word i) -> Word { return cargo.words ? cargo.words[i * cargo.stride] : i; },
                 [&](Word i, Word position) { sort.sorted.positions[i] = position; });
+  end_entries(sort, sort.indices.count);
 }
 
 // How many of the warp's earlier entries have this digit. `counts` is the warp's own.
@@ -322,6 +335,7 @@ template <typename Word>
 __global__ void __launch_bounds__(kThreads, kBlocksPerMultiprocessor)
     sort_by_place(const __grid_constant__ Sort<Word> sort) {
   __shared__ Shared<Word> shared;
+  if (sort.needed && !*sort.needed) return;
   const Word share = static_cast<Word>(sort.tiles) * sort.items * kThreads;
   Word entries = static_cast<Word>(sort.indices.count);
   Pass<Word> pass = {{sort.snapshot, nullptr}, {}, blockIdx.x * share, 0, 0, sort.digit_bits};
@@ -343,8 +357,7 @@ __global__ void __launch_bounds__(kThreads, kBlocksPerMultiprocessor)
     pass.from = pass.to;
     pass.shift += pass.bits;
   }
-  for (int64_t i = entries + thread_number(); i < sort.indices.count; i += thread_count())
-    sort.sorted.keys[i] = kNoKey<Word>;
+  end_entries(sort, entries);
 }
 
 // A short list is spread over one team, to keep each block's wait short, and a long one over all
@@ -364,41 +377,61 @@ int64_t share_entries(const Device &device, Sort<Word> &sort) {
   return ceil_div(rows, int64_t{sort.tiles} * sort.items);
 }
 
+// A context may have only some of the device's multiprocessors, as under MPS. No attribute says
+// so, but the launch does, and fewer blocks give the same order.
+template <typename Word>
+cudaError_t launch_resident(const Call &call, Sort<Word> &sort) {
+  void *arguments[] = {&sort};
+  for (Device usable = call.device;; usable.multiprocessors /= 2) {
+    const int64_t blocks = share_entries(usable, sort);
+    const size_t shared_bytes = std::max<size_t>(sort.items * kItemBytes<Word>, kWarpCountBytes);
+    const cudaError_t error = cudaLaunchCooperativeKernel(sort_by_place<Word>, blocks, kThreads,
+                                                          arguments, shared_bytes, call.stream);
+    if (error != cudaErrorCooperativeLaunchTooLarge || usable.multiprocessors == 1) return error;
+    cudaGetLastError();
+  }
+}
+
 template <typename Word>
 tsv_status launch_sort(const Call &call, const Indices &indices, const Grouping &grouping,
-                       Cargo cargo) {
+                       Cargo cargo, const unsigned *needed) {
   const int key_bits = indices.size > 1 ? 64 - __builtin_clzll(indices.size - 1) : 1;
   Sort<Word> sort = {};
   sort.indices = indices;
   sort.cargo = cargo;
+  sort.needed = needed;
   sort.passes = ceil_div(key_bits, kDigitBits);
   sort.digit_bits = ceil_div(key_bits, sort.passes);
   sort.snapshot = static_cast<Word *>(grouping.snapshot.data);
   sort.sorted = {static_cast<Word *>(grouping.keys.data),
                  static_cast<Word *>(grouping.positions.data)};
 
-  const int64_t blocks = share_entries(call.device, sort);
+  const int64_t blocks = std::min<int64_t>(ceil_div(indices.count, kThreads), kThreads); // at most
   const int64_t teams = ceil_div(blocks, kTeam), spare = sort.passes > 1 ? indices.count : 0;
   TSV_TRY(call.scratch((blocks + teams + 1) * kBins + 2 * spare, &sort.block_counts));
   sort.team_counts = sort.block_counts + blocks * kBins;
   sort.block_disorder = sort.team_counts + teams * kBins;
   sort.spare = {sort.block_disorder + kBins, sort.block_disorder + kBins + spare};
 
-  void *arguments[] = {&sort};
-  const size_t shared_bytes = std::max<size_t>(sort.items * kItemBytes<Word>, kWarpCountBytes);
   TSV_TRY(call.check(cudaFuncSetAttribute(sort_by_place<Word>,
                                           cudaFuncAttributeMaxDynamicSharedMemorySize,
                                           kItems<Word> * kItemBytes<Word>)));
-  return call.check(cudaLaunchCooperativeKernel(sort_by_place<Word>, blocks, kThreads, arguments,
-                                                shared_bytes, call.stream));
+  TSV_TRY(call.check(launch_resident(call, sort)));
+  note_regime("a sort in one pass", sort.passes == 1);
+  note_regime("a sort by several teams", indices.count > kTeam * kItems<Word> * kThreads);
+  if (sort.passes > 1 && !needed) {
+    note_regime_if("a sort in several passes", call.stream, sort.block_disorder, true);
+    note_regime_if("indices that are in order already", call.stream, sort.block_disorder, false);
+  }
+  return TSV_OK;
 }
 
 } // namespace
 
 tsv_status sort_indices(const Call &call, const Indices &indices, const Grouping &grouping,
-                        Cargo cargo) {
-  return grouping.keys.wide ? launch_sort<uint64_t>(call, indices, grouping, cargo)
-                            : launch_sort<uint32_t>(call, indices, grouping, cargo);
+                        Cargo cargo, const unsigned *needed) {
+  return grouping.keys.wide ? launch_sort<uint64_t>(call, indices, grouping, cargo, needed)
+                            : launch_sort<uint32_t>(call, indices, grouping, cargo, needed);
 }
 
 } // namespace tsv
