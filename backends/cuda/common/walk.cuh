@@ -37,6 +37,10 @@ struct Offsets {
   __host__ __device__ int64_t operator[](int operand) const { return of[operand]; }
 };
 
+inline int64_t stride(const tsv_operand &operand, int axis) {
+  return operand.strides ? operand.strides[axis] : 0;
+}
+
 // Some axes of N operands. Pass it in a __grid_constant__ argument, or each thread copies it.
 template <int N, int MaxRank = TSV_MAX_PLAN_RANK>
 struct Walk {
@@ -53,6 +57,13 @@ struct Walk {
     if (extent == 1) return;
     axes[rank++] = {Divider(extent), strides};
     count *= extent;
+  }
+
+  // Appends the axes [begin, end) of a plan, with offsets in elements.
+  template <typename... Operands>
+  void add_axes(const int64_t *shape, int begin, int end, const Operands &...operands) {
+    for (int axis = begin; axis < end; ++axis)
+      add(shape[axis], {{stride(operands, axis)...}});
   }
 
   __device__ Offsets<N> at(int64_t number) const {
@@ -78,19 +89,5 @@ private:
       offsets.of[operand] += steps * axes[axis].strides[operand];
   }
 };
-
-inline int64_t stride(const tsv_operand &operand, int axis) {
-  return operand.strides ? operand.strides[axis] : 0;
-}
-
-// The axes [begin, end) of a plan, with offsets in elements.
-template <typename... Operands>
-Walk<sizeof...(Operands)> walk_axes(const int64_t *shape, int begin, int end,
-                                    const Operands &...operands) {
-  Walk<sizeof...(Operands)> walk;
-  for (int axis = begin; axis < end; ++axis)
-    walk.add(shape[axis], {{stride(operands, axis)...}});
-  return walk;
-}
 
 } // namespace tsv

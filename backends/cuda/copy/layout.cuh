@@ -2,6 +2,7 @@
 #pragma once
 
 #include "common/call.cuh"
+#include "common/regime.cuh"
 #include "common/walk.cuh"
 #include "copy/packed.cuh"
 
@@ -109,6 +110,7 @@ struct Layout {
     }
     const int shift = __builtin_ctzll(multiple) - __builtin_ctz(width);
     if (shift <= 0) return;
+    note_regime("elements joined into wider ones");
     width <<= shift;
     for (int axis = 0; axis < rank - 1; ++axis)
       for (int k = 0; k < K && k != kMask; ++k)
@@ -121,6 +123,7 @@ struct Layout {
   tsv_status in_narrow_pieces(const F &f) const {
     const int axis = axis_to_halve();
     if (axis < 0) return f(*this);
+    note_regime("a copy or a selection cut into pieces");
     Layout front = *this, back = *this;
     const int64_t half = axes[axis].extent / 2;
     back.advance(axis, half);

@@ -2,6 +2,7 @@
 // aligned vector holds of one row. The inputs are read at whatever alignment follows from that.
 #pragma once
 
+#include "common/regime.cuh"
 #include "copy/layout.cuh"
 #include "copy/narrow_walk.cuh"
 
@@ -122,6 +123,10 @@ bool suits_vectors(const Layout<K> &layout) {
 // Calls f(Packed<T, N>, slots) with the widest slots that suit the layout.
 template <int K, typename F>
 tsv_status with_slots(const Layout<K> &layout, F f) {
+  note_regime("slots of vectors", suits_vectors(layout));
+  note_regime("slots of vectors in ragged rows",
+              suits_vectors(layout) && layout.row_ends(kOut) % kVectorBytes != 0);
+  note_regime("slots of elements", !suits_vectors(layout));
   if (suits_vectors(layout))
     return with_aligned_word(layout.width, [&](auto word) {
       using T = typename decltype(word)::type;

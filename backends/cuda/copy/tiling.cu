@@ -1,4 +1,5 @@
 // Decides whether to tile a copy, and works out where a tile's elements lie.
+#include "common/regime.cuh"
 #include "copy/tiles.cuh"
 
 #include <functional>
@@ -141,6 +142,12 @@ Tiling plan_tiles(const Layout<2> &layout, const Device &device) {
   plan_store(box, shared, tiling);
   plan_swizzle(box, shared, tiling);
   plan_grid(box, tiling.grid);
+  note_regime("tiles stored in vectors", tiling.store.run > 1);
+  note_regime("tiles stored in elements", tiling.store.run == 1);
+  note_regime("tiles loaded in elements", tiling.load.run == 1);
+  note_regime("tiles that overlap", tiling.grid.overlaps);
+  note_regime("tiles in bands", tiling.grid.band.divisor > 1);
+  note_regime("swizzled tiles", tiling.swizzle_mask != 0);
   return tiling;
 }
 

@@ -1,4 +1,5 @@
 // Packs the selected elements.
+#include "common/regime.cuh"
 #include "kernels.cuh"
 #include "mask/selection.cuh"
 
@@ -140,7 +141,11 @@ tsv_status compact(const Call &call, const tsv_selection_plan &plan) {
                           Selection(call, plan, layout, 1, most_lane_places(plan, layout))};
   const LaunchShape shape = {padding_blocks + job.selection.blocks, kSelectionThreads};
   const uintptr_t addresses = layout.addresses() | reinterpret_cast<uintptr_t>(job.packed);
-  if (is_row_major(layout, kSource) && job.packed_step == 1 && addresses % layout.width == 0)
+  const bool row_major =
+      is_row_major(layout, kSource) && job.packed_step == 1 && addresses % layout.width == 0;
+  note_regime("a row-major compaction", row_major);
+  note_regime("a strided compaction", !row_major);
+  if (row_major)
     return with_aligned_word(layout.width, [&](auto word) {
       return call.launch(compact_stretches<typename decltype(word)::type, RowMajor<1>>, shape, job,
                          {});

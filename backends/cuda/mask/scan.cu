@@ -1,4 +1,5 @@
 // Packs a mask into bits and counts them.
+#include "common/regime.cuh"
 #include "mask/scan.cuh"
 
 #include "common/walk.cuh"
@@ -129,12 +130,15 @@ size_t scan_bytes(int64_t elements) { return Scan::bytes(elements); }
 
 tsv_status mask_scan(const Call &call, const tsv_mask_scan_plan &plan) {
   const int inner = plan.rank - 1;
-  const Mask mask = {address<uint8_t>(plan.mask), stride(plan.mask, inner),
-                     Divider(plan.shape[inner]), walk_axes(plan.shape, 0, inner, plan.mask)};
+  Mask mask = {
+      address<uint8_t>(plan.mask), stride(plan.mask, inner), Divider(plan.shape[inner]), {}};
+  mask.rows.add_axes(plan.shape, 0, inner, plan.mask);
   const Scan scan(address(plan.scan), plan.elements);
   const Count count = {address<int64_t>(plan.count), plan.repeats};
   const int64_t chunks = Scan::chunk_count(plan.elements);
   TSV_TRY(call.launch(pack_chunks, {chunks, kChunkWords}, mask, scan, count));
+  note_regime("a scan in one block", chunks == 1);
+  note_regime("a scan of a strided mask", mask.rows.rank > 0 || mask.step != 1);
   return chunks == 1 ? TSV_OK
                      : call.launch(sum_chunks, {ceil_div(chunks, kTotalThreads), kTotalThreads},
                                    scan, count);

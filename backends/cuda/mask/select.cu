@@ -1,4 +1,5 @@
 // out = mask ? value : x.
+#include "common/regime.cuh"
 #include "copy/slots.cuh"
 #include "copy/tiles.cuh"
 #include "kernels.cuh"
@@ -48,6 +49,7 @@ tsv_status select_narrow(const Call &call, const Layout<4> &layout) {
     const uint32_t unchanged = layout.is_output(kSource)  ? 0
                                : layout.is_output(kValue) ? (1u << slot.kCount) - 1
                                                           : kNeverUnchanged;
+    note_regime("a select in place", unchanged != kNeverUnchanged);
     return call.launch(select_slots<decltype(slot)>, slots.shape(slot), slots, unchanged);
   });
 }
@@ -65,6 +67,7 @@ tsv_status select(const Call &call, const tsv_select_plan &plan) {
   if (!layout.is_output(kSource) && !layout.is_output(kValue) && is_transposed(plan)) {
     TSV_TRY(
         copy(call, {sizeof(tsv_copy_plan), plan.rank, plan.width, plan.shape, plan.x, plan.out}));
+    note_regime("a select after a tiled copy");
     layout = Layout<4>(plan, plan.out, plan.out, plan.value, plan.mask);
   }
   layout.widen();

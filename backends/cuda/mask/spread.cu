@@ -1,4 +1,5 @@
 // Puts packed elements back in their places.
+#include "common/regime.cuh"
 #include "kernels.cuh"
 #include "mask/selection.cuh"
 
@@ -121,6 +122,8 @@ tsv_status spread(const Call &call, const tsv_selection_plan &plan) {
   const bool suits_vectors = is_row_major(layout, kOut) && past_vector(address(plan.out)) == 0 &&
                              (plan.x.immediate || is_row_major(layout, kSource)) &&
                              addresses % layout.width == 0;
+  note_regime("a spread in vectors", suits_vectors);
+  note_regime("a spread in elements", !suits_vectors);
   if (suits_vectors)
     return with_aligned_word(layout.width, [&](auto word) {
       using T = typename decltype(word)::type;

@@ -2,6 +2,7 @@
 //
 // No thread adds more than a few dozen numbers in a chain, and each stage shrinks the problem a
 // hundredfold or so. That bounds both the rounding error and the scratch at any length.
+#include "common/regime.cuh"
 #include "kernels.cuh"
 #include "mask/sum.cuh"
 
@@ -155,6 +156,13 @@ tsv_status solve(const Call &call, Problem problem, Arena &arena) {
       has_words(problem, kTerms, problem.terms, kPack<T>, sizeof(T)) &&
       (stage.inner_strides[kMask] == 0 || has_words(problem, kMask, problem.mask, kPack<T>, 1));
 
+  note_regime("a sum along the inner axis", stage.inner_summed);
+  note_regime("a sum across the inner axis", !stage.inner_summed);
+  note_regime("a sum in stages", stage.splits > 1);
+  note_regime("a sum of aligned packs", stage.aligned);
+  note_regime("a sum of unaligned packs", !stage.aligned);
+  note_regime("a sum and a selection in one pass", problem.rest && problem.rest_axis == kNoAxis);
+  note_regime("two sums in one pass", problem.rest_axis != kNoAxis);
   auto kernel = sum_strands<T, Out, false>;
   if constexpr (std::is_same_v<T, Out>)
     if (problem.rest_axis != kNoAxis) kernel = sum_strands<T, Out, true>;
@@ -203,6 +211,7 @@ tsv_status masked_sum(const Call &call, const tsv_masked_sum_plan &plan) {
   const bool sum_masked = plan.mask.strides && plan.sum_masked; // no mask reads as all false
   Problem both = problem_of(plan, plan.sum, plan.rest, sum_masked);
   const bool one_pass = takes_rest(both);
+  note_regime("two sums in two passes", !one_pass);
   return with_added(plan.dtype, [&](auto element) {
     using T = typename decltype(element)::type;
     const auto solve_all = [&](Arena &arena) {

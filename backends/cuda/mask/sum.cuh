@@ -186,6 +186,10 @@ __device__ void add_strand(const Stage &stage, const Place &at, Sums<T, V> &sums
     Sums<T, V> few, few_rest;
 #pragma unroll
     for (int k = 0; k < kInFlight; ++k) {
+      if (!SumsRest && !stage.mask && !stage.rest) {
+        few.add(same_bits<Pack<T, V>>(batch.terms[k]));
+        continue;
+      }
       const Parted<T, V> parted(stage, batch.terms[k], batch.masks[k]);
       few.add(parted.chosen);
       if (SumsRest)
@@ -246,11 +250,16 @@ __global__ void __launch_bounds__(kThreads, 3) sum_strands(const __grid_constant
     const int64_t kept =
         ((block - split * stage.kept_blocks.divisor) << stage.kept_bits) + kept_lane;
     Sums<T, V> sums;
+    int64_t offset = 0; // of the sums, like their number the same for each of the strands
+    int length = 0;
 #pragma unroll 1
     for (int round = 0; round < stage.rounds && kept < stage.kept; ++round) {
       const int64_t strand = ((split * stage.rounds + round) << stage.summed_bits) + summed_lane;
       if (strand >= stage.summed) break;
-      add_strand<T, SumsRest>(stage, stage.strands.at(kept * stage.summed + strand), sums);
+      const Place at = stage.strands.at(kept * stage.summed + strand);
+      offset = at[kSum];
+      length = stage.inner_summed ? 1 : pack_length<V>(stage, at, 0);
+      add_strand<T, SumsRest>(stage, at, sums);
     }
 #pragma unroll
     for (int i = 1; i < V; ++i)
@@ -259,15 +268,13 @@ __global__ void __launch_bounds__(kThreads, 3) sum_strands(const __grid_constant
                   1 << (summed_shift + stage.summed_bits));
     if (summed_lane != 0 || kept >= stage.kept) continue;
 
-    const Place at = stage.strands.at(kept * stage.summed);
-    const int length = stage.inner_summed ? 1 : pack_length<V>(stage, at, 0);
     if (stage.splits > 1) {
-      sums.store(static_cast<typename A::Sum *>(stage.sum) + split * stage.split_stride + at[kSum],
+      sums.store(static_cast<typename A::Sum *>(stage.sum) + split * stage.split_stride + offset,
                  stage.inner_strides[kSum], length, [](auto sum) { return sum; });
     } else {
       Pack<Out, V> pack;
       sums.store(pack.of, 1, V, [](auto sum) { return Arithmetic<Out>::narrow(sum); });
-      store_pack(static_cast<Out *>(stage.sum) + at[kSum], stage.inner_strides[kSum], length, pack);
+      store_pack(static_cast<Out *>(stage.sum) + offset, stage.inner_strides[kSum], length, pack);
     }
   }
 }

@@ -55,13 +55,16 @@ struct Strip {
     each_pack<N>([&](int row, const typename Op::Place &place, Crew crew) {
       const In *x = op.x + op.start(place, kX);
       const auto to = [&](int column) {
-        return reinterpret_cast<Packed<In, N> *>(tile + column * rows + row);
+        return reinterpret_cast<Stored<In, N> *>(tile + column * rows + row);
       };
       const auto from = [&](int column) { return x + column * op.steps[kX]; };
+      if (const unsigned ignored = ignored_rows<N>(place))
+        return fetch_rows(row, ~ignored & ((1u << N) - 1), x, crew);
       if constexpr (N > 1 && sizeof(In) == 2)
-        if (low_bits(x) % sizeof *to(0) != 0) return fetch_shifted(share.length, crew, to, from);
+        if (address_bits(x) % sizeof *to(0) != 0)
+          return fetch_shifted(share.length, crew, to, from);
       fetch<N * sizeof(In) < 4 ? 8 : 4>(share.length, crew, to, [&](int column) {
-        return reinterpret_cast<const Packed<In, N> *>(from(column));
+        return reinterpret_cast<const Stored<In, N> *>(from(column));
       });
     });
   }
@@ -101,7 +104,7 @@ struct Strip {
       Out *out = op.out + op.start(place, kOut) + crew.lane * op.steps[kOut];
 #pragma unroll 1
       for (int first = crew.lane; first < share.length; first += kInFlight * crew.lanes) {
-        Packed<In, N> ys[kInFlight] = {};
+        Stored<In, N> ys[kInFlight] = {};
         if constexpr (Op::kReadsY)
           load_packs(ys, [&](int k) {
             const int column = first + k * crew.lanes;
@@ -110,13 +113,40 @@ struct Strip {
 #pragma unroll
         for (int k = 0; k < kInFlight; ++k, out += crew.lanes * op.steps[kOut])
           if (first + k * crew.lanes < share.length)
-            *reinterpret_cast<Packed<Out, N> *>(out) =
+            *reinterpret_cast<Stored<Out, N> *>(out) =
                 results(own, place, row, first + k * crew.lanes, ys[k]);
       }
     });
   }
 
 private:
+  // A bit for each of the N neighbours from `place` on.
+  template <int N>
+  __device__ unsigned ignored_rows(const typename Op::Place &place) const {
+    if (!op.may_ignore()) return 0;
+    auto at = place.at;
+    unsigned bits = 0;
+#pragma unroll
+    for (int i = 0; i < N; ++i) {
+      bits |= op.ignores(at) << i;
+#pragma unroll
+      for (int operand = 0; operand < Op::kOperands; ++operand)
+        at.of[operand] += op.between_rows(operand);
+    }
+    return bits;
+  }
+
+  // Fetches those of a pack's rows that have a bit in `wanted`, one by one.
+  __device__ void fetch_rows(int row, unsigned wanted, const In *x, Crew crew) const {
+#pragma unroll 1
+    for (; wanted != 0; wanted &= wanted - 1) {
+      const int i = __ffs(wanted) - 1;
+      fetch<8>(
+          share.length, crew, [&](int column) { return tile + column * rows + row + i; },
+          [&](int column) { return x + i + column * op.steps[kX]; });
+    }
+  }
+
   template <int N, typename F>
   __device__ void each_pack(F f) const {
     const Spread spread(rows / N);
@@ -139,16 +169,16 @@ private:
   }
 
   template <int N>
-  __device__ Packed<Out, N> results(const Row (&own)[N], const typename Op::Place &place, int row,
-                                    int column, Packed<In, N> ys) const {
-    const auto xs = *reinterpret_cast<const Packed<In, N> *>(tile + column * rows + row);
+  __device__ Stored<Out, N> results(const Row (&own)[N], const typename Op::Place &place, int row,
+                                    int column, Stored<In, N> ys) const {
+    const auto xs = *reinterpret_cast<const Stored<In, N> *>(tile + column * rows + row);
     Batch<Real, N> batch;
 #pragma unroll
     for (int i = 0; i < N; ++i)
       batch.of[i] = op.result(own[i], xs.widened(i), ys.widened(i), column);
     if (op.mask) batch.left_out = masked<N>(place, column, N > 1 ? op.between_rows(kMask) : 0, N);
     batch.replace_left_out(Op::kLeftOut);
-    return Packed<Out, N>::narrowed(batch.of);
+    return Stored<Out, N>::narrowed(batch.of);
   }
 };
 
@@ -264,6 +294,10 @@ tsv_status launch_across(const Call &call, const Op &op) {
   layout.board_offset = layout.states_offset + tile_bytes(rows, sizeof(typename Op::Row));
   const size_t shared_bytes =
       layout.board_offset + across_team(threads, layout.block_rows).board_bytes(parts);
+  note_regime("interleaved rows in packs", layout.fetches_packs && layout.writes_packs);
+  note_regime("interleaved rows in elements", !layout.fetches_packs && !layout.writes_packs);
+  note_regime("interleaved rows in a cluster", parts.clustered());
+  note_regime("interleaved rows in two passes", Op::kWrites && parts.pass == Pass::kSums);
   return launch_parts(call, across_rows<Op>, {ceil_div(op.rows.count, rows), threads, shared_bytes},
                       op, parts, layout);
 }

@@ -47,6 +47,26 @@ struct RowBlock {
         [&](int i) { return operand + offset(i, which); });
   }
 
+  // The whole block asks. If any row is ignored, a few threads fetch each of the others.
+  __device__ bool fetch_around_ignored(int rows) const {
+    bool some = false;
+#pragma unroll 1
+    for (int row = threadIdx.x; row < rows; row += kNarrowThreads)
+      some |= op.ignores(op.rows.at(first_row + row));
+    if (!__syncthreads_or(some)) return false;
+    const int width = static_cast<int>(op.width), bits = layout.lane_bits + 1;
+    const Crew few = {static_cast<int>(threadIdx.x) & ((1 << bits) - 1), 1 << bits};
+#pragma unroll 1
+    for (int row = threadIdx.x >> bits; row < rows; row += kNarrowThreads >> bits) {
+      const auto at = op.rows.at(first_row + row);
+      auto *to = tile(op.x, kX) + row * width;
+      fetch(
+          op.ignores(at) ? 0 : width, few, [&](int i) { return to + i; },
+          [&](int i) { return op.x + at[kX] + i * op.steps[kX]; });
+    }
+    return true;
+  }
+
   __device__ void store_results() const {
     using Out = typename Op::Out;
     const Out *from = tile(op.out, kOut);
@@ -152,7 +172,7 @@ __global__ void __launch_bounds__(kNarrowThreads, resident_blocks<Op>(kNarrowThr
   const int64_t first_row = int64_t{blockIdx.x} * layout.block_rows;
   const int rows = static_cast<int>(min(op.rows.count - first_row, int64_t{layout.block_rows}));
   const RowBlock<Op> block = {op, layout, first_row, rows * static_cast<int>(op.width)};
-  block.fetch_tile(op.x, kX);
+  if (!op.may_ignore() || !block.fetch_around_ignored(rows)) block.fetch_tile(op.x, kX);
   if constexpr (Op::kReadsY) block.fetch_tile(op.y, kY);
   if (op.mask) block.fetch_tile(op.mask, kMask);
   await_tiles(kNarrowThreads);
@@ -219,6 +239,8 @@ tsv_status launch_narrow(const Call &call, const Op &op) {
   }
   const int64_t blocks = ceil_div(op.rows.count, layout.block_rows);
   TSV_TRY(check_grid(call, blocks));
+  note_regime("narrow rows as one run", layout.dense[kX]);
+  note_regime("narrow rows with gaps", !layout.dense[kX]);
   return call.launch(narrow_rows<Op>, {blocks, kNarrowThreads, shared_bytes}, op, layout);
 }
 

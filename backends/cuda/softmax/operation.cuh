@@ -3,7 +3,8 @@
 //
 //   Sums                       PlainSum or ExpSums of `x`; NoSums if it only maps
 //   Row                        what a thread keeps about a row
-//   ignores(at)                whether the row need not be read; its sums are then empty
+//   ignores(at)                whether the row is not to be read; its sums are then empty
+//   may_ignore()               false if that holds for no row
 //   scaling(at)                for ExpSums
 //   open(place)                makes the Row
 //   close(row, place, sums)    hands it the sums of the whole row
@@ -60,8 +61,8 @@ struct Operation {
     width = plan.shape[0];
     steps = {
         {stride(x_operand, 0), stride(y_operand, 0), stride(plan.mask, 0), stride(out_operand, 0)}};
-    rows = walk_axes(plan.shape, 1, plan.rank, x_operand, y_operand, plan.mask, out_operand,
-                     others...);
+    rows.add_axes(plan.shape, 1, plan.rank, x_operand, y_operand, plan.mask, out_operand,
+                  others...);
   }
 
   // A thread beyond the last row goes along with that row, and must write nothing.
@@ -80,6 +81,7 @@ struct Operation {
     return rows.axes[rows.rank - 1].strides[operand];
   }
 
+  __device__ bool may_ignore() const { return false; }
   __device__ bool ignores(const Offsets<Operands> &) const { return false; }
   __device__ Scaling<Real> scaling(const Offsets<Operands> &) const { return {}; }
 };

@@ -5,6 +5,7 @@
 // a second one, after those are merged, reads the row again to write the results.
 #pragma once
 
+#include "common/regime.cuh"
 #include "softmax/operation.cuh"
 #include "softmax/tile.cuh"
 
@@ -212,6 +213,7 @@ tsv_status launch_parts(const Call &call, void (*kernel)(Op, Cut<Op>, Layout...)
   shape.blocks *= count;
   TSV_TRY(check_grid(call, shape.blocks));
   if (parts.clustered()) shape.cluster = static_cast<int>(count);
+  note_regime("a softmax row's sums merged in a tree", parts.pass == Pass::kSums && count > kWarp);
   if constexpr (kHasSums<Op>) {
     if (parts.pass == Pass::kSums) {
       constexpr int kMergingWarps = 4;

@@ -47,6 +47,8 @@ tsv_status launch_streamed(const Call &call, const Op &op) {
   const int64_t count = ceil_div(lanes, threads);
   const Pass pass = count <= usual_cluster(call.device) ? Pass::kSingle : Pass::kSums;
   const auto parts = cut_into<Op>(op.width, count, kGrain, pass);
+  note_regime("a streamed row in a cluster", parts.clustered());
+  note_regime("a streamed row summed through scratch", pass == Pass::kSums);
   return launch_parts(call, streamed_rows<Op>,
                       {op.rows.count, threads, Team{threads, 1, kWarp}.board_bytes(parts)}, op,
                       parts);

@@ -40,6 +40,7 @@ struct TargetOperation : Operation<T, T, kTargetOperands> {
                plan.log_prob, plan.entropy, plan.stats);
   }
 
+  __device__ bool may_ignore() const { return has_ignore_index; }
   __device__ bool ignores(const At &at) const {
     return has_ignore_index && target(at) == ignore_index;
   }

@@ -5,7 +5,7 @@
 // additions.
 #pragma once
 
-#include "softmax/packed.cuh"
+#include "softmax/stored.cuh"
 
 #include <cuda_pipeline_primitives.h>
 
@@ -36,7 +36,7 @@ __device__ inline bool is_below(int i, int count) {
 
 template <typename T>
 __device__ T *tile_like(char *room, const T *run) {
-  return reinterpret_cast<T *>(room + low_bits(run) % kVectorBytes);
+  return reinterpret_cast<T *>(room + address_bits(run) % kVectorBytes);
 }
 
 // A run as aligned packs of N elements, and the loose elements before and after them. If its
@@ -48,11 +48,11 @@ struct Run {
   unsigned first_slot; // how many packs past an aligned address the first one lies
 
   __device__ Run(const T *start, int64_t step, int count) {
-    const int to_boundary = static_cast<int>((0u - low_bits(start)) % kPackBytes / sizeof(T));
+    const int to_boundary = static_cast<int>((0u - address_bits(start)) % kPackBytes / sizeof(T));
     head = step == 1 ? min(to_boundary, count) : count;
     packs = static_cast<int>(static_cast<unsigned>(count - head) / N);
     loose = count - packs * N;
-    first_slot = low_bits(start + head) / kPackBytes;
+    first_slot = address_bits(start + head) / kPackBytes;
   }
 
   // The crew starts at a cache line, so the first pack of some lanes is negative: they skip it.

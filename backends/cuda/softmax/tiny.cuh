@@ -20,7 +20,7 @@ struct TinyRow {
 
   __device__ void load(const Op &op) {
     width = N == 2 ? N : static_cast<int>(op.width);
-    if (!place.leads) return;
+    if (!place.leads || op.ignores(place.at)) return;
     load_operand(x, op.x + place.at[kX], op.steps[kX]);
     if (Op::kReadsY) load_operand(y, op.y + place.at[kY], op.steps[kY]);
     if (op.mask) load_operand(mask, op.mask + place.at[kMask], op.steps[kMask]);
@@ -119,6 +119,8 @@ tsv_status launch_tiny(const Call &call, const Op &op) {
   const int rank = op.rows.rank;
   const bool evenly_spaced =
       rank == 1 || (rank > 1 && op.rows.axes[rank - 1].extent.divisor % kTinyBlockRows == 0);
+  note_regime("tiny rows that are evenly spaced", evenly_spaced);
+  note_regime("tiny rows that are not evenly spaced", rank > 1 && !evenly_spaced);
   return call.launch(tiny_rows<Op>, {blocks, kTinyThreads}, op, evenly_spaced);
 }
 

@@ -50,8 +50,8 @@ __device__ auto sum_vectors(RowTiles<In> tiles, Crew crew, Scaling<Real> scaling
 #pragma unroll 1
   for (int first = crew.lane; first * kN < tiles.length; first += kVectors * crew.lanes) {
     int packs[kVectors];
-    Packed<In, kN> xs[kVectors];
-    Packed<uint8_t, kN> masks[kVectors];
+    Stored<In, kN> xs[kVectors];
+    Stored<uint8_t, kN> masks[kVectors];
 #pragma unroll
     for (int k = 0; k < kVectors; ++k) {
       packs[k] = min(first + k * crew.lanes, whole);
@@ -109,7 +109,7 @@ struct RowWriter {
 #pragma unroll
       for (int k = 0; k < kInFlight; ++k)
         packs[k] = run.has_pack(first + k * crew.lanes) ? first + k * crew.lanes : 0;
-      Packed<In, kN> ys[kInFlight] = {};
+      Stored<In, kN> ys[kInFlight] = {};
       if constexpr (Op::kReadsY) load_y(run.head, packs, ys);
 #pragma unroll
       for (int k = 0; k < kInFlight; ++k)
@@ -122,15 +122,15 @@ struct RowWriter {
 
 private:
   __device__ void load_y(int head, const int (&packs)[kInFlight],
-                         Packed<In, kN> (&ys)[kInFlight]) const {
+                         Stored<In, kN> (&ys)[kInFlight]) const {
     const int64_t step = op.steps[kY];
     if (step == 1) return load_packs(ys, [&](int k) { return y + head + packs[k] * kN; });
 #pragma unroll
     for (int k = 0; k < kInFlight; ++k)
-      ys[k] = Packed<In, kN>::gathered(y + (head + packs[k] * kN) * step, step);
+      ys[k] = Stored<In, kN>::gathered(y + (head + packs[k] * kN) * step, step);
   }
 
-  __device__ void write_pack(int head, int pack, Packed<In, kN> ys) const {
+  __device__ void write_pack(int head, int pack, Stored<In, kN> ys) const {
     const int column = head + pack * kN;
     const auto xs = PackReader<In, kN>(tiles.x + head).read(pack);
     Batch<Real, kN> results;
@@ -142,7 +142,7 @@ private:
       results.left_out = mask_bits<1>(&bytes);
     }
     results.replace_left_out(Op::kLeftOut);
-    *reinterpret_cast<Packed<Out, kN> *>(out + column) = Packed<Out, kN>::narrowed(results.of);
+    *reinterpret_cast<Stored<Out, kN> *>(out + column) = Stored<Out, kN>::narrowed(results.of);
   }
 
   __device__ void write_element(int column) const {
@@ -239,6 +239,11 @@ tsv_status launch_wide(const Call &call, const Op &op) {
   layout.row_bytes = layout.mask_offset + (op.mask ? tile_bytes(length, 1) : 0);
   const size_t shared_bytes =
       block_rows * layout.row_bytes + Team{lanes, 1, lanes}.board_bytes(parts);
+  note_regime("several wide rows to a block", block_rows > 1);
+  note_regime("a wide row in a cluster", parts.clustered());
+  note_regime("a wide row in the largest cluster",
+              parts.clustered() && parts.count.divisor > usual_cluster(call.device));
+  note_regime("a wide row in two passes", Op::kWrites && parts.pass == Pass::kSums);
   return launch_parts(call, wide_rows<Op>,
                       {ceil_div(op.rows.count, block_rows), threads, shared_bytes}, op, parts,
                       layout);

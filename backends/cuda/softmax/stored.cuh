@@ -9,7 +9,7 @@ namespace tsv::softmax {
 
 constexpr int kLineBytes = 128;
 
-__device__ inline unsigned low_bits(const void *address) {
+__device__ inline unsigned address_bits(const void *address) {
   return static_cast<unsigned>(reinterpret_cast<uintptr_t>(address));
 }
 
@@ -20,9 +20,10 @@ __device__ inline __nv_bfloat162 narrow_pair(Tag<__nv_bfloat16>, float low, floa
   return __floats2bfloat162_rn(low, high);
 }
 
-// Elements in registers. Held as words, 16-bit ones are not unpacked before they are needed.
+// Elements in registers, as memory has them. Held as words, 16-bit ones are not unpacked before
+// they are needed.
 template <typename T, int N>
-struct Packed {
+struct Stored {
   static constexpr int kWords = ceil_div(static_cast<int>(N * sizeof(T)), 4);
   Pack<std::conditional_t<N * sizeof(T) == 2, uint16_t, uint32_t>, kWords> words;
 
@@ -37,32 +38,32 @@ struct Packed {
     }
   }
 
-  static __device__ Packed gathered(const T *from, int64_t step) {
+  static __device__ Stored gathered(const T *from, int64_t step) {
     T elements[N];
 #pragma unroll
     for (int i = 0; i < N; ++i, from += step)
       elements[i] = *from;
-    Packed packed;
-    memcpy(&packed, elements, sizeof packed);
-    return packed;
+    Stored stored;
+    memcpy(&stored, elements, sizeof stored);
+    return stored;
   }
 
   template <typename Real>
-  static __device__ Packed narrowed(const Real (&values)[N]) {
-    Packed packed;
+  static __device__ Stored narrowed(const Real (&values)[N]) {
+    Stored stored;
     if constexpr (sizeof(T) == 2 && N == 1) {
       const T element = Arithmetic<T>::narrow(values[0]);
-      memcpy(&packed, &element, sizeof packed);
+      memcpy(&stored, &element, sizeof stored);
     } else if constexpr (sizeof(T) == 2) {
 #pragma unroll
       for (int i = 0; i < kWords; ++i) {
         const auto pair = narrow_pair(Tag<T>{}, values[2 * i], values[2 * i + 1]);
-        memcpy(&packed.words.of[i], &pair, sizeof pair);
+        memcpy(&stored.words.of[i], &pair, sizeof pair);
       }
     } else {
-      memcpy(&packed, values, sizeof packed);
+      memcpy(&stored, values, sizeof stored);
     }
-    return packed;
+    return stored;
   }
 };
 
@@ -85,17 +86,17 @@ __device__ T load_with_line(const T *from) {
 
 // N elements of device memory that are aligned only to their own size. It reads no others.
 template <int N, typename T>
-__device__ Packed<T, N> load_shifted(const T *first) {
+__device__ Stored<T, N> load_shifted(const T *first) {
   if constexpr (sizeof(T) > 2 || N == 1) {
-    return Packed<T, N>::gathered(first, 1);
+    return Stored<T, N>::gathered(first, 1);
   } else { // aligned words, and the two elements that those leave over
     constexpr int kLast = N / 2 - 1;
-    const bool odd = low_bits(first) % 4 != 0;
+    const bool odd = address_bits(first) % 4 != 0;
     const auto *halves = reinterpret_cast<const uint16_t *>(first);
     const auto *words = reinterpret_cast<const uint32_t *>(first + odd);
     const uint32_t spare = halves[odd ? 0 : N - 2], last = halves[N - 1];
     uint32_t previous = spare << 16;
-    Packed<T, N> result;
+    Stored<T, N> result;
 #pragma unroll
     for (int i = 0; i < kLast; ++i) {
       const uint32_t word = words[i];
@@ -109,11 +110,11 @@ __device__ Packed<T, N> load_shifted(const T *first) {
 
 // Loads the packs that begin at first(k), which must all be aligned alike.
 template <typename T, int N, int K, typename First>
-__device__ void load_packs(Packed<T, N> (&packs)[K], First first) {
-  if (N == 1 || low_bits(first(0)) % sizeof packs[0] == 0) {
+__device__ void load_packs(Stored<T, N> (&packs)[K], First first) {
+  if (N == 1 || address_bits(first(0)) % sizeof packs[0] == 0) {
 #pragma unroll
     for (int k = 0; k < K; ++k)
-      packs[k] = load_with_line(reinterpret_cast<const Packed<T, N> *>(first(k)));
+      packs[k] = load_with_line(reinterpret_cast<const Stored<T, N> *>(first(k)));
   } else {
 #pragma unroll
     for (int k = 0; k < K; ++k)
@@ -127,28 +128,28 @@ template <typename T, int N>
 class PackReader {
 public:
   __device__ explicit PackReader(const T *first)
-      : shift(low_bits(first) % sizeof(Result)),
+      : shift(address_bits(first) % sizeof(Result)),
         aligned(reinterpret_cast<const Result *>(reinterpret_cast<const char *>(first) - shift)) {}
 
   // Reading takes two steps, so that many loads can be on their way at once.
-  __device__ Packed<T, N> start(int pack) const { return aligned[pack]; }
+  __device__ Stored<T, N> start(int pack) const { return aligned[pack]; }
 
   template <int K>
-  __device__ void finish(const int *packs, Packed<T, N> *started) const {
+  __device__ void finish(const int *packs, Stored<T, N> *started) const {
     if (shift == 0) return;
 #pragma unroll
     for (int k = 0; k < K; ++k)
       started[k] = realign(started[k], aligned[packs[k] + 1]);
   }
 
-  __device__ Packed<T, N> read(int pack) const {
+  __device__ Stored<T, N> read(int pack) const {
     Result result = start(pack);
     finish<1>(&pack, &result);
     return result;
   }
 
 private:
-  using Result = Packed<T, N>;
+  using Result = Stored<T, N>;
   static constexpr int kWords = Result::kWords;
   unsigned shift;
   const Result *aligned;
@@ -186,7 +187,7 @@ __device__ unsigned bits_where_set(const uint8_t (&bytes)[N]) {
 
 // A bit for each byte that is not zero, in K packs of a mask.
 template <int K, int N>
-__device__ unsigned mask_bits(const Packed<uint8_t, N> *packs) {
+__device__ unsigned mask_bits(const Stored<uint8_t, N> *packs) {
   unsigned bits = 0;
 #pragma unroll
   for (int k = K - 1; k >= 0; --k)
