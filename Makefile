@@ -8,6 +8,7 @@
 #   make test-sanitizers   the C tests under AddressSanitizer, UBSan and ThreadSanitizer (clang)
 #   make fuzz       libFuzzer on the C interface, for FUZZ_SECONDS
 #   make coverage   fails unless the C tests run 95% of the lines of src/ and backends/cpu/
+#   make sanitize-gpu  tensieve-check under each tool of compute-sanitizer
 #   make bench      the benchmark; pass options as ARGS="--rows 'index_*'"
 #   make lint       formatters, linters and the type checker
 #
@@ -44,7 +45,8 @@ need_clang = $(call need,clang,clang and libclang-rt-dev)
 c_files = $(shell find backends bench examples include python src tests -regex '.*\.\(c\|h\|cu\|cuh\|cl\)')
 
 MAKEFLAGS += --no-print-directory
-.PHONY: all library package demo test test-gpu test-large test-sanitizers fuzz coverage bench lint clean
+.PHONY: all library package demo test test-gpu test-large test-sanitizers sanitize-gpu fuzz coverage \
+  bench lint clean
 .NOTPARALLEL:
 
 all: library
@@ -98,6 +100,14 @@ coverage: $(call packages,coverage)
 	$(call run_instrumented,coverage,^check-(portable|avx|neon)|^unit)
 	$(PYTHON) -m gcovr $(BUILD)/coverage --filter src/ --filter backends/cpu/ --merge-lines \
 	  --gcov-suspicious-hits-threshold 0 --fail-under-line 95
+
+sanitized_check = tests/cuda/shards.sh compute-sanitizer --error-exitcode 1 $(1) \
+  $(BUILD)/bin/tensieve-check --device cuda --complete
+
+sanitize-gpu: library
+	$(call sanitized_check,--tool memcheck)
+	$(call sanitized_check,--tool initcheck --check-api-memory-access no) --quick
+	$(call sanitized_check,--tool racecheck) --quick
 
 bench: $(call packages,bench) package
 	$(compile) --target tensieve-bench-peers

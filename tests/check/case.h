@@ -17,6 +17,7 @@ typedef struct problem {
   int axis;
   int64_t size;    /* of an indexed axis, which in `shape` has the number of indices */
   unsigned layout; /* added to that of a copy's source */
+  int pattern;     /* of the indices, unless it is 0; they then come without a plan */
   bool faulty;     /* with a bad index, target or count */
 } problem;
 

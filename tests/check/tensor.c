@@ -11,7 +11,7 @@ tensor tensors[MAX_TENSORS];
 int tensor_count;
 
 /* Fast paths need all of a call's layouts to be clean, so a case draws them in one style. */
-typedef enum layout_style { CLEAN, SLICED, ALL_PERMUTED, WILD } layout_style;
+typedef enum layout_style { CLEAN, SLICED, ALL_PERMUTED, WILD, ALL_SHIFTED } layout_style;
 
 static struct {
   layout_style style;
@@ -30,10 +30,16 @@ void reset_tensors(void) {
   state.sealed = false;
 }
 
+void keep_dense(bool shifted) {
+  state.style = shifted ? ALL_SHIFTED : CLEAN;
+  state.may_overlap = false;
+}
+
 unsigned input_layout(void) {
   unsigned flags = chosen_flags(), rare_flags = flags & chosen_flags();
   switch (state.style) {
   case CLEAN: return DENSE;
+  case ALL_SHIFTED: return SHIFTED;
   case SLICED: return flags & (SHIFTED | PADDED);
   case ALL_PERMUTED: return ALIKE | (rare_flags & SHIFTED);
   default:

@@ -48,6 +48,9 @@ extern int tensor_count;
 /* Forgets all tensors, and draws how odd the next case's layouts are. */
 void reset_tensors(void);
 
+/* For a regime that only dense, row-major tensors reach. */
+void keep_dense(bool shifted);
+
 /* A layout that is as odd as the case's others. */
 unsigned input_layout(void);
 unsigned output_layout(void);

@@ -3,9 +3,21 @@
 
 /* ---- Operands -------------------------------------------------------------------------------- */
 
-typedef enum pattern { UNIFORM, SORTED, NEARLY_SORTED, SKEWED, ONE_HOT, DISTINCT } pattern;
-static const char *const pattern_names[] = {"uniform", "sorted",  "nearly sorted",
-                                            "skewed",  "one hot", "distinct"};
+typedef enum pattern {
+  ANY,
+  UNIFORM,
+  SORTED,
+  NEARLY_SORTED,
+  SKEWED,
+  ONE_HOT,
+  DISTINCT,
+  ONE_WARM,
+  ONE_CROWDED,
+  HOT_AT_LAST
+} pattern;
+static const char *const pattern_names[] = {
+    "any",     "uniform",  "sorted",   "nearly sorted", "skewed",
+    "one hot", "distinct", "one warm", "one crowded",   "hot at last"};
 
 /* The `i`th of `count` indices. `key` is the same for all of them. */
 static int64_t draw_slice(pattern kind, int64_t i, int64_t count, int64_t size, int64_t key) {
@@ -17,13 +29,17 @@ static int64_t draw_slice(pattern kind, int64_t i, int64_t count, int64_t size, 
   case NEARLY_SORTED: return (int64_t)((key % 2 ? progress : progress * progress) * (double)size);
   case SKEWED: return ((int64_t)pow((double)size + 1, uniform()) * prime + key) % size;
   case ONE_HOT: return one_in(10) ? below(size) : key;
+  case ONE_WARM: return one_in(200) ? key : below(size);
+  case ONE_CROWDED: return one_in(25) ? key : below(size);
+  case HOT_AT_LAST: return progress > 0.99 ? key : below(size);
   default: return (i * prime + key) % size;
   }
 }
 
-static void set_indices(const tensor *index, int64_t size, tsv_negative negative) {
-  pattern kind = PICK(pattern, UNIFORM, UNIFORM, UNIFORM, SORTED, SORTED, NEARLY_SORTED, SKEWED,
-                      SKEWED, ONE_HOT, DISTINCT);
+static void set_indices(const tensor *index, int64_t size, tsv_negative negative, pattern kind) {
+  if (kind == ANY)
+    kind = PICK(pattern, UNIFORM, UNIFORM, UNIFORM, SORTED, SORTED, NEARLY_SORTED, SKEWED, SKEWED,
+                ONE_HOT, DISTINCT);
   bool negatives = negative != TSV_NEGATIVE_ERROR && one_in(2);
   note("%s indices%s", pattern_names[kind], negatives ? ", some negative" : "");
   int64_t count = count_of(index), key = below(size);
@@ -69,7 +85,7 @@ static indexing draw_indexing(const problem *p) {
                                TSV_NEGATIVE_ERROR, TSV_NEGATIVE_SKIP);
   if (p->size == 0 && count > 0) negative = TSV_NEGATIVE_SKIP;
   tensor *index = input("index", PICK(tsv_dtype, TSV_INT32, TSV_INT64), SHAPE(count));
-  set_indices(index, p->size, negative);
+  set_indices(index, p->size, negative, (pattern)p->pattern);
   if (p->faulty && count > 0) plant_bad_index(index, p->size, negative);
 
   indexing ix = {.index = index,
@@ -151,7 +167,7 @@ static void check_index_add(const problem *p) {
   maybe_add_alpha(&ix, p->dtype);
   tensor *x = terms("x", p->dtype, ix.table), *source = terms("source", p->dtype, p->shape);
   tensor *out = output_or(x, "out", p->dtype, ix.table);
-  maybe_add_plan(&ix);
+  if (p->pattern == ANY) maybe_add_plan(&ix);
   ref_index_add(initial(x), &ix.reference, initial(source), expected(out));
   while (next_planned_run(&ix))
     submit(tsv_index_add(context(), live(x), index_of(&ix), live(source), ix.axis, options_of(&ix),
@@ -176,6 +192,11 @@ static void set_problem(problem *p, ref_shape shape, int axis, int64_t size) {
   p->shape = shape;
   p->axis = axis;
   p->size = size;
+}
+
+/* A length that only CUDA's regimes call for. Other devices are spared most of it. */
+static int64_t long_on_cuda(int64_t low, int64_t high) {
+  return between(low, high) / (arena.device.device_type == kDLCUDA ? 1 : 16);
 }
 
 /* From a few slices with many duplicates to more slices than indices. */
@@ -225,6 +246,24 @@ static void few_bins(problem *p) {
   set_problem(p, SHAPE(edge_length(500000, 1500000)), 0, graded_length(p, 1, 8000));
 }
 
+/* A GPU groups these in buckets of destinations, unless it finds that one would overflow. */
+static void buckets(problem *p) {
+  static const struct {
+    tsv_dtype dtype;
+    int width;
+    pattern kind;
+  } rounds[] = {
+      {TSV_FLOAT32, 1, ONE_WARM},    {TSV_BFLOAT16, 1, ONE_WARM},   {TSV_FLOAT32, 4, UNIFORM},
+      {TSV_FLOAT16, 3, ONE_WARM},    {TSV_FLOAT32, 7, ONE_WARM},    {TSV_UINT8, 3, UNIFORM},
+      {TSV_FLOAT16, 1, ONE_CROWDED}, {TSV_FLOAT32, 2, HOT_AT_LAST}, {TSV_FLOAT32, 1, UNIFORM}};
+  const int64_t count = long_on_cuda(1 << 20, 1100000);
+  keep_dense(p->round % 2);
+  p->dtype = rounds[p->round].dtype;
+  p->pattern = (int)rounds[p->round].kind;
+  p->faulty = p->round == LENGTH(rounds) - 1;
+  set_problem(p, SHAPE(count, rounds[p->round].width), 0, edge_length(count / 50, count / 2));
+}
+
 /* So many runs for each element that threads share them out. */
 static void long_histogram(problem *p) {
   set_problem(p, SHAPE(between(140000, 500000)), 0, graded_length(p, 1, 120));
@@ -265,6 +304,21 @@ static void reused_rows(problem *p) {
   p->faulty = p->round == 0;
 }
 
+/* A GPU reads these a few columns at a time, so that those stay in its cache. */
+static void reused_columns(problem *p) {
+  keep_dense(false);
+  set_problem(p, SHAPE(long_on_cuda(44000, 46000), p->round ? 264 : 64), 0,
+              long_on_cuda(21000, 22000));
+}
+
+/* A GPU takes these lines through shared memory. */
+static void many_lines(problem *p) {
+  const int64_t count = p->round ? edge_length(520, 1500) : between(8200, 9000);
+  keep_dense(p->round % 2);
+  set_problem(p, SHAPE(long_on_cuda(140, 300), count), 1, edge_length(520, 2000));
+  p->faulty = p->round == 2;
+}
+
 static void bad_index(problem *p) {
   static void (*const others[])(problem *) = {small, small, rows, small, histogram, last_axis};
   others[p->round % LENGTH(others)](p);
@@ -277,6 +331,7 @@ static const regime gathers[] = {{"small", small, 50, LIGHT},
                                  {"bad-index", bad_index, 9, LIGHT},
                                  {"rows", rows, 8, HEAVY},
                                  {"histogram", histogram, 3, HEAVY},
+                                 {"many-lines", many_lines, 3, HEAVY},
                                  {"last-axis", last_axis, 6, HEAVY},
                                  {"any-axis", any_axis, 5, HEAVY},
                                  {"streamed", streamed, 1, HEAVY},
@@ -293,6 +348,7 @@ static const regime adds[] = {{"small", small, 60, LIGHT},
                               {"histogram", histogram, 8, HEAVY},
                               {"long-histogram", long_histogram, 4, HEAVY},
                               {"crowded-rows", crowded_rows, 6, HEAVY},
+                              {"many-lines", many_lines, 3, HEAVY},
                               {"last-axis", last_axis, 8, HEAVY},
                               {"any-axis", any_axis, 6, HEAVY},
                               {"few-of-many", few_of_many, 3, HEAVY},
@@ -304,6 +360,7 @@ static const regime gradients[] = {{"small", small, 40, LIGHT},
                                    {"duplicates", duplicates, 5, LIGHT},
                                    {"rows", rows, 5, HEAVY},
                                    {"histogram", histogram, 2, HEAVY},
+                                   {"many-lines", many_lines, 3, HEAVY},
                                    {"last-axis", last_axis, 2, HEAVY},
                                    {"few-of-many", few_of_many, 2, HEAVY},
                                    {0}};
@@ -313,7 +370,10 @@ static const regime float_adds[] = {{"streamed", streamed, 2, HEAVY},
                                     {"duplicates", duplicates, 22, HEAVY},
                                     {0}};
 
-static const regime float_gathers[] = {{"reused-rows", reused_rows, 6, HEAVY}, {0}};
+static const regime typed_adds[] = {{"buckets", buckets, 9, HEAVY}, {0}};
+
+static const regime float_gathers[] = {
+    {"reused-rows", reused_rows, 6, HEAVY}, {"reused-columns", reused_columns, 2, HEAVY}, {0}};
 
 const suite index_suites[] = {
     {"index_select", check_index_select, moved_types, gathers},
@@ -321,5 +381,6 @@ const suite index_suites[] = {
     {"index_select_grad", check_index_select_grad, added_types, gradients},
     {"index_add", check_index_add, added_types, adds},
     {"index_add", check_index_add, only_float32, float_adds},
+    {"index_add", check_index_add, own_types, typed_adds},
     {"index_add_grad", check_index_add_grad, added_types, gradients},
     {0}};
