@@ -23,8 +23,11 @@ def platform(request):
         device = jax.devices(request.param)[0]
     except RuntimeError as error:
         pytest.skip(f"JAX finds no such device: {error}")
+    # The programs are tiny and run once, so compiling them is most of the cost.
+    jax.config.update("jax_disable_most_optimizations", True)
     with jax.default_device(device):
         yield request.param
+    jax.config.update("jax_disable_most_optimizations", False)
 
 
 def flags(shape, seed=0):

@@ -1,5 +1,6 @@
 """tensieve.jax: types, edges, memory and errors."""
 
+import runpy
 from pathlib import Path
 
 import numpy as np
@@ -7,7 +8,7 @@ import pytest
 
 import tensieve
 from jax_cases import assert_close, flags, integers, jax, jnp, platform, tj  # noqa: F401
-from kinds import MOVED, normal, random_bits, run_python, run_script
+from kinds import MOVED, normal, random_bits, run_script
 
 
 def test_every_type_keeps_its_bits():
@@ -229,9 +230,20 @@ def test_a_late_error_cannot_pass_unseen(platform):  # noqa: F811
     assert "an error was never raised: index_select" in run_script(script).stderr
 
 
-def test_the_example(platform):  # noqa: F811
-    example = Path(__file__).parents[2] / "examples" / "jax_training.py"
-    lines = run_python(example, JAX_PLATFORMS=platform).stdout.splitlines()
+def test_each_call_can_fail_for_itself(platform):  # noqa: F811
+    if platform == "cpu":
+        pytest.skip("it always does on the CPU")
+    script = """
+        import jax, pytest, tensieve.jax as tj
+        with pytest.raises(jax.errors.JaxRuntimeError, match="index_select"):
+            tj.index_select(jax.numpy.ones(3), 5).block_until_ready()
+    """
+    run_script(script, TENSIEVE_SYNC="1")
+
+
+def test_the_example(capsys):
+    runpy.run_path(Path(__file__).parents[2] / "examples" / "jax_training.py")
+    lines = capsys.readouterr().out.splitlines()
     first, last = (float(line.split()[-1]) for line in (lines[0], lines[-2]))
     assert last < first / 2
     assert lines[-1] == "a second run gave the same bits: True"

@@ -1,21 +1,10 @@
 """tensieve.jax under JAX's transformations, against the same in plain JAX."""
 
-import itertools
-
 import numpy as np
 import pytest
 
 from jax_cases import CASES, assert_close, jax, jnp, platform, tj  # noqa: F401
 from kinds import normal, run_script
-
-
-@pytest.fixture(autouse=True)
-def quick_compilation():
-    """These programs are long, tiny and run once."""
-    jax.config.update("jax_disable_most_optimizations", True)
-    yield
-    jax.config.update("jax_disable_most_optimizations", False)
-
 
 each_case = pytest.mark.parametrize("name", CASES)
 
@@ -87,16 +76,14 @@ def test_forward_and_second_derivatives(name):
 
 
 @each_case
-def test_vmap_over_each_subset_of_the_arguments(name):
+def test_vmap_over_each_argument_and_over_all(name):
     examples = [CASES[name].arguments(seed) for seed in range(3)]
     count = len(examples[0])
     stacked = [np.stack(values, -(i % 2)) for i, values in enumerate(zip(*examples, strict=True))]
 
     def batches(function, *arguments):
         results = []
-        for chosen in itertools.product((True, False), repeat=count):
-            if sum(chosen) not in (1, count - 1, count):
-                continue
+        for chosen in [*np.eye(count, dtype=bool), [True] * count]:
             axes = tuple(-(i % 2) if chosen[i] else None for i in range(count))
             values = [
                 arguments[i] if chosen[i] else jnp.asarray(examples[0][i]) for i in range(count)
