@@ -1,4 +1,4 @@
-"""The tensor kernels between the matrix products, for NumPy, PyTorch and CuPy.
+"""The tensor kernels between the matrix products, for NumPy, PyTorch, Paddle and CuPy.
 
 Each operation reads its tensors where they are, and returns the kind of its first one, on that
 framework's current stream. It also takes `out=`, a tuple if there are several results. Nothing is

@@ -4,7 +4,7 @@ import pytest
 
 import tensieve
 from device_arrays import DeviceArrays
-from kinds import CuPy, NumPy, Torch
+from kinds import CuPy, NumPy, Paddle, Torch
 
 # PoCL would otherwise compile each kernel again for each shape of launch, and vectorise it.
 os.environ.setdefault("POCL_WORK_GROUP_SPECIALIZATION", "0")
@@ -14,12 +14,13 @@ KINDS = {
     "numpy": NumPy,
     "torch": lambda: Torch("cpu"),
     "torch-cuda": lambda: Torch("cuda:0"),
+    "paddle": Paddle,
     "cupy": CuPy,
     "own-cuda": lambda: DeviceArrays("cuda:0"),
     "own-opencl": lambda: DeviceArrays("opencl:0"),
     "own-example": lambda: DeviceArrays("example:0"),
 }
-HOST = ["numpy", "torch"]
+HOST = ["numpy", "torch", "paddle"]
 GPU = [pytest.param(name, marks=pytest.mark.gpu) for name in ("torch-cuda", "cupy")]
 OWN_CUDA = pytest.param("own-cuda", marks=pytest.mark.gpu)
 

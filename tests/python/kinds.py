@@ -1,6 +1,7 @@
 """The kinds of tensor under test. Tests speak NumPy; a kind carries arrays there and back."""
 
 import contextlib
+import ctypes
 import os
 import subprocess
 import sys
@@ -117,6 +118,55 @@ class Torch(Kind):
 
     def dtype(self, name):
         return getattr(self.torch, name)
+
+
+def import_paddle():
+    paddle = pytest.importorskip("paddle")
+    paddle.disable_signal_handler()  # It can turn a crash into a hang.
+    return paddle
+
+
+class Paddle(Kind):
+    """On the CPU. Bytes move through addresses, since Paddle converts few types and no strides."""
+
+    types = tuple(name for name in MOVED if name not in ("uint16", "uint32", "uint64"))
+
+    def __init__(self):
+        self.paddle = import_paddle()
+
+    def from_numpy(self, array):
+        if array.ndim > 9:
+            pytest.skip("Paddle allows at most 9 axes")
+        dtype = self.dtype(array.dtype.name)
+        if array.size == 0:
+            return self.paddle._C_ops.empty(array.shape, dtype, self.paddle.CPUPlace())
+        span, offset = span_of(array)
+        flat = self.paddle._C_ops.empty(
+            [span.size // array.itemsize], dtype, self.paddle.CPUPlace()
+        )
+        ctypes.memmove(flat.data_ptr(), span.ctypes.data, span.size)
+        strides = [stride // array.itemsize for stride in array.strides]
+        return self.view(flat, array.shape, strides, offset // array.itemsize)
+
+    def view(self, flat, shape, strides, offset):
+        return flat.as_strided(list(shape), strides, offset * flat.element_size())
+
+    def get(self, tensor):
+        dtype = np.dtype(str(tensor.dtype).removeprefix("paddle."))
+        if 0 in tensor.shape:
+            return np.empty(tensor.shape, dtype)
+        memory = (ctypes.c_char * dtype.itemsize).from_address(tensor.data_ptr())
+        first = np.frombuffer(memory, f"V{dtype.itemsize}")
+        strides = [stride * dtype.itemsize for stride in tensor.strides]
+        return np.lib.stride_tricks.as_strided(first, tensor.shape, strides).copy().view(dtype)
+
+    def owns(self, tensor):
+        return type(tensor) is self.paddle.Tensor
+
+    def dtype(self, name):
+        if name not in self.types:
+            pytest.skip(f"Paddle cannot make a tensor of {name}")
+        return getattr(self.paddle, name)
 
 
 class CuPy(Kind):

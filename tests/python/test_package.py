@@ -24,7 +24,7 @@ from kinds import MOVED, normal, run_python, run_script
 def test_importing_it_imports_no_framework():
     run_script("""
         import sys, tensieve
-        assert not {"numpy", "torch", "cupy", "ml_dtypes"} & set(sys.modules)
+        assert not {"numpy", "torch", "paddle", "jax", "cupy", "ml_dtypes"} & set(sys.modules)
     """)
 
 

@@ -68,6 +68,7 @@ _MODULES = {
     ("numpy", "ndarray"): "numpy",
     ("numpy", "generic"): "numpy",
     ("torch", "Tensor"): "torch",
+    ("paddle", "Tensor"): "paddle",
     ("cupy", "ndarray"): "cupy",
     ("tensieve._array", "DeviceArray"): "device_array",
 }
@@ -89,4 +90,6 @@ def framework_of(kind: type) -> Framework:
             return framework
     if hasattr(kind, "__dlpack__"):
         return Framework(export=_export_dlpack, pools_memory=False)
-    raise TypeError(f"expected a NumPy, PyTorch, CuPy or DLPack array, but got {kind.__name__}")
+    raise TypeError(
+        f"expected a NumPy, PyTorch, Paddle, CuPy or DLPack array, but got {kind.__name__}"
+    )

@@ -1,0 +1,308 @@
+"""tensieve.paddle against Paddle's own operators, and what is particular to Paddle's tensors."""
+
+import contextlib
+import gc
+import runpy
+import weakref
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import tensieve
+from kinds import import_paddle, normal
+
+paddle = import_paddle()
+tp = pytest.importorskip("tensieve.paddle")
+core = paddle.base.core
+
+MASK = paddle.to_tensor(np.random.default_rng(0).random((3, 4)) < 0.5)
+INDEX = paddle.to_tensor([2, 0, -1, 2, 1])
+
+
+class Theirs:
+    """Paddle's own, except where Paddle 3.3 gets a gradient wrong."""
+
+    masked_select = staticmethod(paddle.masked_select)
+    index_add = staticmethod(paddle.index_add)
+    expand = staticmethod(paddle.expand)
+    log_softmax = staticmethod(paddle.nn.functional.log_softmax)
+
+    @staticmethod
+    def masked_fill(x, mask, value):
+        if isinstance(value, paddle.Tensor):
+            return paddle.where(mask.astype("bool"), value.expand(mask.shape), x.expand(mask.shape))
+        return paddle.masked_fill(x, mask, value)
+
+    @staticmethod
+    def index_select(x, index, axis=0):
+        return paddle.index_select(x, index % x.shape[axis], axis)
+
+
+# A call on either module, and the shapes of its float arguments.
+LINEAR = {
+    "fill a number": (lambda m, x: m.masked_fill(x, MASK, -2.5), [(2, 3, 4)]),
+    "fill a tensor": (lambda m, x, v: m.masked_fill(x, MASK.astype("int32"), v), [(3, 4), (3, 4)]),
+    "fill a 0-D tensor": (lambda m, x, v: m.masked_fill(x, MASK, v), [(3, 4), ()]),
+    "fill one element": (lambda m, x, v: m.masked_fill(x, MASK, v), [(4,), (1,)]),
+    "select": (lambda m, x: m.masked_select(x, MASK), [(2, 1, 4)]),
+    "gather": (lambda m, x: m.index_select(x.T, INDEX, -1), [(3, 2)]),
+    "gather by a column": (lambda m, x: m.index_select(x, INDEX[:, None]), [(3, 2)]),
+    "add": (lambda m, x, v: m.index_add(x, INDEX, 1, v, 0.5), [(2, 3), (2, 5)]),
+    "expand": (lambda m, x: m.expand(x, [2, -1, paddle.to_tensor(4)]), [(3, 1)]),
+    "expand to a tensor": (lambda m, x: m.expand(x, paddle.to_tensor([2, 3])), [()]),
+}
+CALLS = LINEAR | {
+    "log_softmax": (lambda m, x: m.log_softmax(x, 1), [(2, 9, 3)]),
+    "log_softmax of a cast": (lambda m, x: m.log_softmax(x, dtype="float32"), [(2, 9)]),
+}
+
+
+def leaves(shapes, dtype="float64"):
+    arrays = (normal(shape, seed=seed) for seed, shape in enumerate(shapes))
+    return [paddle.to_tensor(array, dtype, stop_gradient=False) for array in arrays]
+
+
+def assert_close(found, expected, tolerance=1e-5):
+    for ours, theirs in zip(found, expected, strict=True):
+        assert (ours.shape, ours.dtype) == (theirs.shape, theirs.dtype)
+        ours, theirs = (each.astype("float64").numpy() for each in (ours, theirs))
+        np.testing.assert_allclose(ours, theirs, rtol=tolerance, atol=tolerance)
+
+
+def value_and_gradients(function, inputs):
+    out = function(*inputs)
+    return out, *paddle.grad(out.sin().sum(), [each for each in inputs if not each.stop_gradient])
+
+
+@pytest.mark.parametrize("name", CALLS)
+def test_values_and_gradients_are_paddles(name):
+    call, shapes = CALLS[name]
+    for constant in [None, *range(len(shapes) if len(shapes) > 1 else 0)]:
+        inputs = [x.detach() if i == constant else x for i, x in enumerate(leaves(shapes))]
+        ours, theirs = (
+            value_and_gradients(lambda *xs, m=module: call(m, *xs), inputs)
+            for module in (tp, Theirs)
+        )
+        assert_close(ours, theirs)
+    with paddle.no_grad():
+        assert call(tp, *inputs).stop_gradient
+
+
+@pytest.mark.parametrize("name", ["fill a tensor", "add"])
+def test_the_gradient_of_one_of_two_recording_inputs(name):
+    call, shapes = CALLS[name]
+    inputs = leaves(shapes)
+    call(Theirs, *inputs).sin().sum().backward()
+    expected = [each.grad.clone() for each in inputs]
+    assert_close([paddle.grad(call(tp, *inputs).sin().sum(), x)[0] for x in inputs], expected)
+    call(tp, *inputs).sin().sum().backward()
+    assert_close([each.grad / 2 for each in inputs], expected)
+
+
+@pytest.mark.parametrize("name", LINEAR)
+def test_second_derivatives_match_differences(name):
+    call, shapes = LINEAR[name]
+    *others, x = leaves(shapes)
+
+    def gradient(x, **options):
+        return paddle.grad(call(tp, *others, x).sin().sum(), x, **options)[0]
+
+    direction = paddle.to_tensor(normal(x.shape, "float64", seed=9))
+    found = paddle.grad((gradient(x, create_graph=True) * direction).sum(), x)
+    step = 1e-5 * direction
+    assert_close(found, [(gradient(x + step) - gradient(x - step)) / 2e-5])
+
+
+def test_the_softmaxes_refuse_a_second_derivative():
+    (x,) = leaves([(2, 3)])
+    for out in (tp.log_softmax(x), tp.target_log_prob(x, INDEX[:2]).log_prob):
+        with pytest.raises(OSError, match="no second derivative"):  # Paddle wraps the error.
+            paddle.grad(out.sum(), x, create_graph=True)
+    assert paddle.is_grad_enabled()
+
+
+@pytest.mark.parametrize("used", [("log_prob",), ("entropy",), ("log_prob", "entropy")])
+def test_target_log_prob(used):
+    target, temperature = paddle.to_tensor([3, -100, 0]), paddle.to_tensor([0.7, 1, 2], "float64")
+    mask = paddle.to_tensor([False, True, False, False])
+
+    def ours(x):
+        options = {"mask": mask, "temperature": temperature, "ignore_index": -100, "entropy": True}
+        scores = tp.target_log_prob(x, target, **options)
+        assert scores.stats.stop_gradient
+        return paddle.stack([getattr(scores, part) for part in used])
+
+    def theirs(x):
+        y = Theirs.log_softmax(x[:, [0, 2, 3]] / temperature[:, None])
+        log_prob = y.take_along_axis(paddle.to_tensor([[2], [0], [0]]), 1)[:, 0]
+        scores = {"log_prob": log_prob, "entropy": -(y.exp() * y).sum(1)}
+        return paddle.stack([scores[part] * (target >= 0).astype(x.dtype) for part in used])
+
+    inputs = leaves([(3, 4)])
+    assert_close(value_and_gradients(ours, inputs), value_and_gradients(theirs, inputs))
+
+
+def test_target_log_prob_without_a_target():
+    (x,) = leaves([(3, 4)])
+    assert tp.target_log_prob(x, None).stats.stop_gradient
+    scores = tp.target_log_prob(x, None, entropy=True)
+    y = Theirs.log_softmax(x)
+    assert scores.log_prob is None
+    assert_close(paddle.grad(scores.entropy.sum(), x), paddle.grad(-(y.exp() * y).sum(), x))
+    with pytest.raises(RuntimeError, match="temperature has no gradient"):
+        tp.target_log_prob(x, None, temperature=x[:, 0])
+
+
+@pytest.mark.parametrize(("dtype", "value"), [("int32", 2.7), ("float16", -1e9), ("bool", 2)])
+def test_a_number_is_cast_as_in_paddle(dtype, value):
+    x = paddle.zeros([3, 4], dtype)
+    assert_close([tp.masked_fill(x, MASK, value)], [paddle.masked_fill(x, MASK, value)], 0)
+
+
+def test_log_softmax_does_not_clamp():
+    assert tp.log_softmax(paddle.to_tensor([0, -100, -np.inf])).tolist() == [0, -100, -np.inf]
+
+
+def test_sixteen_bit_logits_get_a_sixteen_bit_gradient():
+    inputs = leaves([(3, 40)], "bfloat16")
+    ours, theirs = (
+        value_and_gradients(lambda x, m=m: m.log_softmax(x, -1, "float32"), inputs)
+        for m in (tp, Theirs)
+    )
+    assert_close(ours[:1], theirs[:1])
+    assert_close(ours[1:], theirs[1:], 2**-7)
+
+
+@contextlib.contextmanager
+def amp(level, promote=True, white=(), black=()):
+    """What auto_cast sets, which it refuses to do without an accelerator."""
+    state, lists = core._get_amp_attrs(), core._get_amp_op_list()
+    before = state._amp_level, state._amp_dtype, state._use_promote
+    state._amp_level, state._amp_dtype = getattr(core.AmpLevel, level), "float16"
+    state._use_promote = promote
+    core._set_amp_op_list(set(white), set(black))
+    try:
+        yield
+    finally:
+        state._amp_level, state._amp_dtype, state._use_promote = before
+        core._set_amp_op_list(*lists)
+
+
+@pytest.mark.parametrize("name", CALLS)
+def test_amp_on_the_cpu(name):
+    call, shapes = CALLS[name]
+    inputs = leaves(shapes, "bfloat16")
+    with amp("O1"):
+        ours, theirs = call(tp, *inputs), call(Theirs, *inputs)
+    assert_close([ours], [theirs])
+    assert paddle.grad(ours.sum(), inputs[0])[0].dtype == paddle.bfloat16
+
+
+@pytest.mark.parametrize("dtypes", [("float16",) * 2, ("float32",) * 2, ("float16", "float32")])
+@pytest.mark.parametrize(
+    "setting",
+    [
+        {"level": "O1"},
+        {"level": "O1", "white": ["index_add"]},
+        {"level": "O2"},
+        {"level": "O2", "black": ["index_add"]},
+        {"level": "O2", "promote": False},
+        {"level": "OD"},
+    ],
+)
+def test_amp_on_an_accelerator_picks_the_type_of_a_static_graph(setting, dtypes):
+    """A static graph follows the same rule, without asking for a device."""
+    from tensieve.paddle._amp import type_on_accelerator
+
+    with static(), amp(**setting):
+        x, value = (paddle.static.data(f"x{i}", [3], dtype) for i, dtype in enumerate(dtypes))
+        expected = paddle.index_add(x, paddle.static.data("index", [3], "int64"), 0, value).dtype
+        assert type_on_accelerator("index_add", [x.dtype, value.dtype]) == expected
+
+
+@contextlib.contextmanager
+def static():
+    paddle.enable_static()
+    try:
+        with paddle.static.program_guard(paddle.static.Program()):
+            yield
+    finally:
+        paddle.disable_static()
+
+
+def test_a_static_graph_is_refused():
+    with static(), pytest.raises(NotImplementedError, match="dynamic mode only"):
+        tp.log_softmax(paddle.static.data("x", [3]))
+
+
+def test_to_static_leaves_the_calls_in_dynamic_mode():
+    def model(x):
+        return tp.log_softmax(tp.index_select(2 * x, INDEX)) + tensieve.contiguous(x.detach()[0])
+
+    compiled = paddle.jit.to_static(model, full_graph=False)
+    for inputs in ([x] for x in leaves([(3, 4), (3, 4)])):
+        assert_close(value_and_gradients(compiled, inputs), value_and_gradients(model, inputs))
+
+
+def test_a_change_to_a_saved_tensor_is_noticed():
+    (x,) = leaves([(3, 4)])
+    index, logits = INDEX.clone(), x * 1
+    outs = [tp.index_select(x, index), tp.target_log_prob(logits, INDEX[:3].abs()).log_prob]
+    outs.append(tp.log_softmax(x))
+    with paddle.no_grad():
+        for tensor in (index, logits, outs[-1]):
+            tensieve.fill(tensor, 0)
+    for out in outs:
+        with pytest.raises(OSError, match="modified in place"):
+            out.sum().backward()
+
+
+def test_a_graph_that_is_dropped_frees_what_it_saved():
+    logits = leaves([(3, 4)])[0] * 1
+    outs = [tp.log_softmax(logits), *tp.target_log_prob(logits, None, entropy=True)[1:]]
+    references = [weakref.ref(each) for each in (logits, *outs)]
+    del logits, outs
+    gc.collect()
+    assert [reference() is None for reference in references] == [True] * 4
+
+
+def test_an_error_leaves_gradients_on():
+    (x,) = leaves([(3, 4)])
+    with pytest.raises(IndexError, match="index_select"):
+        tp.index_select(x, INDEX + 1)
+    with pytest.raises(ValueError, match="index_add"):
+        tp.index_add(x, INDEX, 0, x)
+    with pytest.raises(TypeError, match="mask has type list"):
+        tp.masked_fill(x, [True], 0)
+    assert paddle.is_grad_enabled()
+
+
+def test_a_plain_call_refuses_a_tensor_that_records_a_gradient():
+    weight = paddle.create_parameter([2], "float32")
+    with pytest.raises(RuntimeError, match=r"tensieve\.paddle"):
+        tensieve.contiguous(weight)
+    with paddle.no_grad():
+        assert tensieve.fill(weight, 3).tolist() == [3, 3]
+
+
+def test_a_plain_call_refuses_what_has_no_dense_memory():
+    embedding = paddle.nn.Embedding(4, 3, sparse=True)
+    embedding(INDEX[:2]).sum().backward()
+    cleared = paddle.ones([3])
+    cleared._clear_dataptr()
+    for tensor in (embedding.weight.grad, paddle.ones([3]).to_sparse_coo(1), cleared):
+        with pytest.raises(TypeError, match="only a dense tensor"):
+            tensieve.contiguous(tensor)
+
+
+def test_a_result_of_too_high_a_rank_for_paddle():
+    with pytest.raises(ValueError, match="at most 9"):
+        tensieve.expand(paddle.ones([1]), (1,) * 10)
+
+
+def test_the_example(capsys):
+    runpy.run_path(Path(__file__).parents[2] / "examples" / "paddle_training.py")
+    lines = capsys.readouterr().out
+    losses = [float(line.split()[-1]) for line in lines.splitlines()]
+    assert losses[-1] < losses[0] / 10
