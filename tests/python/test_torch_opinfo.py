@@ -44,11 +44,15 @@ def as_leaf(value):
 
 
 def samples(info, device, contiguous):
+    # These are what `info.sample_inputs` wraps, in a slow inspection of the stack.
+    listing = info.sample_inputs_func
+    if info.name != "fill":  # Its larger set is of values, which it does not read.
+        listing = info.reference_inputs_func or listing
+    torch.manual_seed(0)
     dtypes = [d for d in info.supported_dtypes(device) if not d.is_complex or d.itemsize > 4]
     for dtype in sorted(dtypes, key=str):
         grad = dtype in info.supported_backward_dtypes(device)
-        listing = info.sample_inputs if info.name == "fill" else info.reference_inputs
-        for sample in listing(device, dtype, requires_grad=grad):
+        for sample in listing(info, device, dtype, grad):
             yield (sample if contiguous else sample.noncontiguous()).transform(as_leaf)
 
 
