@@ -21,8 +21,8 @@ OURS = "tensieve"
 # Peers promise less, and some round at each step: only a miss beyond this share is remarked on.
 PEER_MISS = 0.02
 # A form that would take longer than this for one call is not run.
-HOPELESS_SECONDS = 20
-SLIVERS = 256
+HOPELESS_SECONDS = 10
+SLIVERS = (256, 32)
 LEAST_PROBED_ELEMENTS = 1 << 24
 
 
@@ -68,22 +68,33 @@ def checked_call(
     return call
 
 
-def _foreseen_seconds(peer: Contestant, form: Form, inputs: Inputs) -> float:
-    """A call cannot be interrupted, so a form first runs on a sliver of a large workload."""
-    workload = inputs.workload
-    if peer.compiles or math.prod(workload.shape) < LEAST_PROBED_ELEMENTS:
-        return 0
-    sliver = Inputs(workload.divided(SLIVERS), inputs.device)
+def _sliver_seconds(peer: Contestant, form: Form, sliver: Inputs) -> float:
     sliver.arguments(form)
-    factor = workload.shape[0] / sliver.shape[0]
 
     def once() -> float:
         start = time.perf_counter()
         peer.wait(peer.bind(form, sliver)())
-        return factor * (time.perf_counter() - start)
+        return time.perf_counter() - start
 
-    # A first call may also load code.
-    return once() if (first := once()) > HOPELESS_SECONDS else first
+    return min(once(), once())  # the first may load code
+
+
+def _foreseen_seconds(peer: Contestant, form: Form, inputs: Inputs) -> float:
+    """A call cannot be interrupted, so a form first runs on growing slivers of a large workload."""
+    workload = inputs.workload
+    if peer.compiles or math.prod(workload.shape) < LEAST_PROBED_ELEMENTS:
+        return 0
+    foreseen, last_length, last_seconds = 0.0, 0, 0.0
+    for divisor in SLIVERS:
+        sliver = Inputs(workload.divided(divisor), inputs.device)
+        length, seconds = sliver.shape[0], _sliver_seconds(peer, form, sliver)
+        power = 1.0
+        if 0 < last_length < length:  # the time may grow with the square of the length
+            power = min(max(math.log(seconds / last_seconds, length / last_length), 1), 2)
+        if (foreseen := seconds * (workload.shape[0] / length) ** power) > HOPELESS_SECONDS:
+            break
+        last_length, last_seconds = length, seconds
+    return foreseen
 
 
 class Entry(NamedTuple):
@@ -101,7 +112,7 @@ def _peer_entries(
         try:
             with peer.settings():
                 if (seconds := _foreseen_seconds(peer, form, inputs)) > HOPELESS_SECONDS:
-                    row.remarks[name] = f"skipped: a sliver foretells {seconds:.0f} s for one call"
+                    row.remarks[name] = f"skipped: set-up and one call would take about {seconds:.0f} s"
                     continue
                 call = peer.bind(form, inputs)
                 miss = relative_miss(expected, peer.outputs(call()))

@@ -40,19 +40,24 @@ ALWAYS_INLINE void repeat_element(char *to, int64_t bytes, const char *element, 
     bytes_store(to + i, (vbytes)all);
 }
 
+/* Not ALWAYS_INLINE: without optimisation, GCC would take this for a long copy and warn. */
+static inline void copy_up_to_line(char *to, const char *from, int64_t bytes) {
+  if (bytes <= CACHE_LINE) copy_bytes(to, from, bytes);
+}
+
 ALWAYS_INLINE void fill_bytes(char *to, const pattern *line, int64_t bytes, bool stream) {
   if (bytes <= CACHE_LINE) {
-    copy_bytes(to, line->bytes, bytes);
+    copy_up_to_line(to, line->bytes, bytes);
     return;
   }
   int64_t done = bytes_to_line(to);
   const char *in_phase = line->bytes + (done & (MAX_WIDTH - 1));
   const vbytes v = bytes_load(in_phase);
-  if (done) copy_bytes(to, line->bytes, done);
+  if (done) copy_up_to_line(to, line->bytes, done);
   for (; done + CACHE_LINE <= bytes; done += CACHE_LINE)
     for (int i = 0; i < CACHE_LINE; i += VEC_BYTES)
       stream ? bytes_stream(to + done + i, v) : bytes_store(to + done + i, v);
-  if (done < bytes) copy_bytes(to + done, in_phase, (bytes - done) & (CACHE_LINE - 1));
+  if (done < bytes) copy_up_to_line(to + done, in_phase, (bytes - done) & (CACHE_LINE - 1));
 }
 
 ALWAYS_INLINE void fill_rows(patch to, patch from, extent size, bool stream, int width) {

@@ -8,6 +8,10 @@ enum {
   BLOCK_BYTES = 4096,
   /* For blocks that are written in place, and so need not fit the buffer. */
   DIRECT_BLOCK_BYTES = 32 << 10,
+  /* The rows of a smaller table come from the cache as fast as prefetches could ask for them. */
+  UNPREFETCHED_TABLE_BYTES = 4 * NEAR_BYTES,
+  /* Shorter rows lose more in the buffer than streaming them saves. */
+  STREAMED_ROW_BYTES = 512,
   MAPPED_AT_ONCE = MOST_ROWS_AHEAD / 2,
 };
 
@@ -29,7 +33,8 @@ typedef struct picks {
   int64_t first;        /* the place of `raw` in the index */
   int64_t count, known; /* `known` indices may be looked at, for prefetching */
   bounds axis;
-  bool far; /* whether the runs are worth prefetching */
+  bool far;      /* whether the runs are worth prefetching */
+  bool unmapped; /* and whether they lie on more pages than a core remembers */
 } picks;
 
 /* How one run moves: as an element, as two ends, as any bytes, or with a stride. */
@@ -75,7 +80,8 @@ ALWAYS_INLINE bool pick_by(char *to, picks from, move how, int width) {
     if (ahead && i + ahead < from.known)
       prefetch_run(from.x, (int64_t)((uint64_t)from.raw[i + ahead] * (uint64_t)from.step),
                    from.bytes);
-    if (how == BYTES && from.far && (from.first + i) % MAPPED_AT_ONCE == 0) map_pages(&from, i);
+    if (how == BYTES && from.unmapped && (from.first + i) % MAPPED_AT_ONCE == 0)
+      map_pages(&from, i);
     if (pick_one(to, &from, i, how, width)) skipped = true;
     keep_loop_as_written();
   }
@@ -137,7 +143,9 @@ static void gather_block(const job *work, const block *here, char *to) {
                 .count = count,
                 .known = known,
                 .axis = work->index.axis};
-  from.far = abs64(from.step) * (int64_t)from.axis.size > NEAR_BYTES;
+  const int64_t table_bytes = abs64(from.step) * (int64_t)from.axis.size;
+  from.unmapped = tsv_cpu_exceeds_cache(table_bytes);
+  from.far = table_bytes > UNPREFETCHED_TABLE_BYTES;
   if (!work->index_is_last) {
     pick(work, to, &from);
     return;
@@ -186,7 +194,10 @@ static tsv_status gather(const tsv_call *call, const tsv_gather_plan *plan, bool
   arrange_axes(&work);
 
   const int last = plan->rank - 1;
-  work.stream = should_stream(count_places(plan->shape, 0, plan->rank), plan->width);
+  const bool suits_stream =
+      work.index_is_last || work.shape[last] * plan->width >= STREAMED_ROW_BYTES;
+  work.stream =
+      suits_stream && should_stream(count_places(plan->shape, 0, plan->rank), plan->width);
   const bool direct = !work.stream && work.strides[OUT][last] == 1 &&
                       work.strides[OUT][last - 1] == work.shape[last];
   const int64_t most = elements_in(direct ? DIRECT_BLOCK_BYTES : BLOCK_BYTES, plan->width);

@@ -57,9 +57,9 @@ ALWAYS_INLINE vu32 add_column(tsv_dtype dtype, bool masked, line from, int64_t l
 
 /* The same for CHAINS whole vectors. */
 ALWAYS_INLINE void add_columns(tsv_dtype dtype, bool masked, line from, int64_t lines, int64_t i,
-                               vu32 *sums) {
+                               const vu32 *before, vu32 *sums) {
   const int64_t lanes = lanes_of(dtype);
-  vu32 chains[CHAINS] = {sums[0], sums[1], sums[2], sums[3]};
+  vu32 chains[CHAINS] = {before[0], before[1], before[2], before[3]};
   for (;; step_down(&from, masked)) {
     prefetch_next(&from, i, CHAINS * lanes, term_width(dtype));
     if (masked) prefetch(from.mask + i, from.mask_ahead);
@@ -74,15 +74,20 @@ ALWAYS_INLINE void add_columns(tsv_dtype dtype, bool masked, line from, int64_t 
 }
 
 /* Adds some lines to the sums of their places. */
-ALWAYS_INLINE void add_lines(tsv_dtype dtype, bool masked, line from, int64_t lines, vu32 *sums) {
+ALWAYS_INLINE void add_lines(tsv_dtype dtype, bool masked, line from, int64_t lines, tally *into) {
+  static const vu32 zeros[CHAINS];
   const int64_t lanes = lanes_of(dtype);
+  const bool blank = into->blank;
+  vu32 *sums = into->recent;
   int64_t i = 0;
   for (; i + CHAINS * lanes <= from.length; i += CHAINS * lanes, sums += CHAINS)
-    add_columns(dtype, masked, from, lines, i, sums);
+    add_columns(dtype, masked, from, lines, i, blank ? zeros : sums, sums);
   for (; i + lanes <= from.length; i += lanes, sums++)
-    *sums = add_column(dtype, masked, from, lines, i, lanes, *sums);
+    *sums = add_column(dtype, masked, from, lines, i, lanes, blank ? *zeros : *sums);
   if (i < from.length)
-    *sums = add_column(dtype, masked, from, lines, i, from.length & (lanes - 1), *sums);
+    *sums = add_column(dtype, masked, from, lines, i, from.length & (lanes - 1),
+                       blank ? *zeros : *sums);
+  into->blank = false;
 }
 
 /* The sum of one line, spread over the lanes. */
@@ -91,7 +96,7 @@ ALWAYS_INLINE vu32 fold_line(tsv_dtype dtype, bool masked, line from) {
   vu32 chains[CHAINS] = {{0}};
   int64_t i = 0;
   for (; i + CHAINS * lanes <= from.length; i += CHAINS * lanes)
-    add_columns(dtype, masked, from, 1, i, chains);
+    add_columns(dtype, masked, from, 1, i, chains, chains);
   for (; i + lanes <= from.length; i += lanes)
     chains[0] = add_column(dtype, masked, from, 1, i, lanes, chains[0]);
   if (i < from.length)
@@ -135,8 +140,7 @@ void ISA(tally_start)(tally *sums, tsv_dtype dtype, bool folded, int64_t length)
   sums->recent_lines = 0;
   sums->vectors = folded ? 1 : ceil_div(length * term_width(sums->dtype), MATH_BYTES);
   sums->recent[0] = (vu32){0};
-  for (int64_t v = 1; v < sums->vectors; v++)
-    sums->recent[v] = (vu32){0};
+  sums->blank = sums->vectors > 1;
 }
 
 /* The sum of the lanes, in each of them. */
@@ -154,9 +158,9 @@ ALWAYS_INLINE void add_to_recent(tally *sums, line from, int64_t lines, tsv_dtyp
   else if (sums->folded)
     sums->recent[0] = add(dtype, sums->recent[0], fold_line(dtype, false, from));
   else if (from.mask)
-    add_lines(dtype, true, from, lines, sums->recent);
+    add_lines(dtype, true, from, lines, sums);
   else
-    add_lines(dtype, false, from, lines, sums->recent);
+    add_lines(dtype, false, from, lines, sums);
 }
 
 OUT_OF_LINE void add_batch(tally *sums, tsv_dtype dtype, const line *from, int64_t lines) {
@@ -194,20 +198,30 @@ void ISA(sum_each_line)(tsv_dtype dtype, const line *terms, int64_t count, char 
   WITH_ADDED_TYPE(dtype, sum_each_line, *terms, count, sums);
 }
 
+/* `to` may be `sums`. */
+ALWAYS_INLINE void narrow_sums(char *to, const vu32 *sums, int64_t count, tsv_dtype dtype) {
+  for (; count >= 2 * F32_LANES; count -= 2 * F32_LANES, sums += 2, to += MATH_BYTES)
+    f32_store_pair(dtype, to, (vf32)sums[0], (vf32)sums[1]);
+  for (; count > 0; count -= F32_LANES, sums++, to += MATH_BYTES / 2)
+    f32_store(dtype, to, (vf32)*sums, min64(count, F32_LANES));
+}
+
 void ISA(tally_finish)(tally *sums, tsv_dtype dtype, int64_t length, char *out, int64_t step) {
+  if (sums->blank) memset(sums->recent, 0, (size_t)sums->vectors * MATH_BYTES);
   if (sums->carried) carry(sums);
   vu32 *result = sums->carried ? sums->total : sums->recent;
   if (sums->folded) *result = add_lanes(sums->dtype, *result);
   if (dtype == TSV_BOOL)
     for (int64_t v = 0; v < sums->vectors; v++)
       result[v] = (vu32)((lanes_of_1)result[v] != 0) & 0x01010101;
-  if (dtype != sums->dtype)
-    for (int64_t v = 0; v < sums->vectors; v += 2)
-      result[v / 2] =
-          f32_narrow(dtype, (vf32)result[v], (vf32)result[min64(v + 1, sums->vectors - 1)]);
   const int width = term_width(dtype);
-  if (sums->folded || step == width)
-    copy_bytes(out, (const char *)result, sums->folded ? width : length * width);
-  else
-    copy_run(out, step, (const char *)result, width, length, width, false);
+  const int64_t count = sums->folded ? 1 : length;
+  const bool dense = count == 1 || step == width;
+  char *narrowed = dense ? out : (char *)result;
+  if (dtype == TSV_FLOAT16) narrow_sums(narrowed, result, count, TSV_FLOAT16);
+  if (dtype == TSV_BFLOAT16) narrow_sums(narrowed, result, count, TSV_BFLOAT16);
+  if (!dense)
+    copy_run(out, step, (const char *)result, width, count, width, false);
+  else if (dtype == sums->dtype)
+    copy_bytes(out, (const char *)result, count * width);
 }

@@ -35,6 +35,7 @@ ALWAYS_INLINE void prefetch_next(const line *from, int64_t i, int64_t count, int
 typedef struct tally {
   tsv_dtype dtype; /* the adding type */
   bool folded, carried;
+  bool blank; /* `recent` is not written yet, and stands for zeros */
   int64_t vectors, recent_lines;
   vu32 recent[TALLY_VECTORS], total[TALLY_VECTORS], excess[TALLY_VECTORS];
 } tally;
