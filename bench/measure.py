@@ -112,7 +112,9 @@ def _peer_entries(
         try:
             with peer.settings():
                 if (seconds := _foreseen_seconds(peer, form, inputs)) > HOPELESS_SECONDS:
-                    row.remarks[name] = f"skipped: set-up and one call would take about {seconds:.0f} s"
+                    row.remarks[name] = (
+                        f"skipped: set-up and one call would take about {seconds:.0f} s"
+                    )
                     continue
                 call = peer.bind(form, inputs)
                 miss = relative_miss(expected, peer.outputs(call()))

@@ -191,7 +191,9 @@ static bool has_long_pieces(const tiling *job, int side) {
 static bool repays_staging(const tiling *job) {
   const int64_t rows = job->side[OUT].count, columns = job->side[SOURCE].count;
   const bool shuffled = job->width < LANE_BYTES && is_element_width(job->width);
-  return rows > 1 && columns > 1 && rows * columns >= STAGED_ELEMENTS &&
+  /* A side too long for a method of its own and too short for a square wastes half of each. */
+  const bool awkward = min64(rows, columns) > SHORT_AXIS && min64(rows, columns) < SHORTEST_RUN;
+  return rows > 1 && columns > 1 && rows * columns >= STAGED_ELEMENTS << awkward &&
          (shuffled || job->stream) && has_long_pieces(job, SOURCE) && has_long_pieces(job, OUT);
 }
 

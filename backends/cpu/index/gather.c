@@ -10,7 +10,7 @@ enum {
   DIRECT_BLOCK_BYTES = 32 << 10,
   /* The rows of a smaller table come from the cache as fast as prefetches could ask for them. */
   UNPREFETCHED_TABLE_BYTES = 4 * NEAR_BYTES,
-  /* Shorter rows lose more in the buffer than streaming them saves. */
+  /* Shorter rows, unless of whole lines, lose more in the buffer than streaming saves. */
   STREAMED_ROW_BYTES = 512,
   MAPPED_AT_ONCE = MOST_ROWS_AHEAD / 2,
 };
@@ -184,6 +184,16 @@ static void arrange_axes(job *work) {
   }
 }
 
+static bool repays_streaming(const job *work) {
+  const tsv_gather_plan *plan = work->plan;
+  const int64_t elements = count_places(plan->shape, 0, plan->rank);
+  if (work->index_is_last) return should_stream(elements, plan->width);
+  const int64_t row_bytes = work->shape[plan->rank - 1] * plan->width;
+  /* The table needs the cache more than the output does. */
+  return should_stream(elements, 2 * plan->width) &&
+         (row_bytes >= STREAMED_ROW_BYTES || row_bytes % (2 * CACHE_LINE) == 0);
+}
+
 static tsv_status gather(const tsv_call *call, const tsv_gather_plan *plan, bool scaled) {
   job work;
   TSV_TRY(ISA(open_indices)(call, &plan->index, &work.index));
@@ -194,10 +204,7 @@ static tsv_status gather(const tsv_call *call, const tsv_gather_plan *plan, bool
   arrange_axes(&work);
 
   const int last = plan->rank - 1;
-  const bool suits_stream =
-      work.index_is_last || work.shape[last] * plan->width >= STREAMED_ROW_BYTES;
-  work.stream =
-      suits_stream && should_stream(count_places(plan->shape, 0, plan->rank), plan->width);
+  work.stream = repays_streaming(&work);
   const bool direct = !work.stream && work.strides[OUT][last] == 1 &&
                       work.strides[OUT][last - 1] == work.shape[last];
   const int64_t most = elements_in(direct ? DIRECT_BLOCK_BYTES : BLOCK_BYTES, plan->width);

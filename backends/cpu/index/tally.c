@@ -1,5 +1,7 @@
 #include "index/tally.h"
 
+enum { CELLS_AHEAD = 32 };
+
 static void carry_to_upper(tally *state, int64_t target, const char *sum) {
   const tsv_dtype kind = sum_kind(state->job->kind);
   ISA(carry_run)
@@ -42,15 +44,23 @@ ALWAYS_INLINE void tally_term(tally *state, char *cells, bounds axis, const char
   if (__builtin_expect(open == 0, 0)) ISA(close_run)(state, (int64_t)target);
 }
 
+ALWAYS_INLINE void prefetch_cells(const char *cells, const int64_t *raw, tsv_dtype kind) {
+#pragma GCC unroll 8
+  for (int i = 0; i < INDEX_LINE; i++)
+    prefetch(cells, (int64_t)((uint64_t)raw[i] * (uint64_t)cell_bytes(kind)));
+}
+
 ALWAYS_INLINE void tally_batch(tally *state, const char *terms, const int64_t *raw, int64_t count,
                                tsv_dtype kind) {
   if (is_half(kind)) return; /* the terms come widened */
   char *cells = state->cells;
   const bounds axis = state->job->index.axis;
   const int64_t width = term_width(kind);
+  const bool far = (int64_t)axis.size * cell_bytes(kind) > NEAR_BYTES;
   for (; count >= INDEX_LINE; count -= INDEX_LINE, raw += INDEX_LINE, terms += INDEX_LINE * width) {
     prefetch(raw, PREFETCH_BYTES);
     prefetch(terms, PREFETCH_BYTES);
+    if (far && count >= CELLS_AHEAD + INDEX_LINE) prefetch_cells(cells, raw + CELLS_AHEAD, kind);
 #pragma GCC unroll 8
     for (int i = 0; i < INDEX_LINE; i++)
       tally_term(state, cells, axis, terms + i * width, raw + i, kind);
