@@ -24,12 +24,16 @@ typedef struct scan_job {
  * coordinate along the last axis. */
 enum { PLACE_OUT, PLACE_X, PLACE_NUMBER, PLACE_COLUMN };
 
+/* What a work-item owns: a packet of places; every GROUP-th place in a block of the scan; or one
+ * element of `packed`, whose place it searches for. */
+enum { BY_PACKETS, BY_BLOCKS, BY_SEARCH };
+
 typedef struct selection_job {
   grid grid;
   packets places;
   scan_layout scan;
-  cl_long by_blocks; /* of the scan, rather than by packets */
-  cl_long row_length, repeats;
+  cl_long regime;
+  cl_long row_length, elements, repeats;
   cl_long packed_offset, packed_stride, length;
   cl_ulong fewest, most; /* any other count is a fault */
   immediate otherwise;   /* the padding, or `x` */

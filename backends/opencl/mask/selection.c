@@ -8,6 +8,9 @@ extern const char scan_source[], selection_source[];
 
 enum { SCAN_ENTRY_BYTES = 8, MOST_PADDING_AN_ITEM = 32 };
 
+/* One search costs about as much as going through this many places. */
+enum { PLACES_A_SEARCH = 64 };
+
 static int64_t words_in(int64_t elements) { return elements / SCAN_WORD_BITS + 1; }
 
 static scan_layout lay_out_scan(int64_t offset, int64_t elements, int group) {
@@ -51,25 +54,34 @@ static axes places_of(const tsv_selection_plan *plan) {
   return space;
 }
 
-static selection_job selection_of(const batch *work, const tsv_selection_plan *plan,
+static int regime_for(const tsv_selection_plan *plan, bool compacts) {
+  if (compacts && plan->length <= plan->elements * plan->repeats / PLACES_A_SEARCH)
+    return BY_SEARCH;
+  if (plan->rank == 1 && plan->repeats == 1) return BY_BLOCKS;
+  return BY_PACKETS;
+}
+
+static selection_job selection_of(const batch *work, const tsv_selection_plan *plan, int regime,
                                   const axes *space, bool neighbours, spill *rest) {
   const uint64_t length = (uint64_t)plan->length;
-  const bool by_blocks = plan->rank == 1 && plan->repeats == 1;
-  return (selection_job){
-      .places = packets_of(space, PACKET_BYTES / plan->width, neighbours || by_blocks, rest),
-      .scan = lay_out_scan(plan->scan.offset, plan->elements, work->group),
-      .by_blocks = by_blocks,
-      .row_length = last_axis(space)->extent,
-      .repeats = plan->repeats,
-      .packed_offset = plan->packed.offset,
-      .packed_stride = plan->length ? plan->packed.strides[0] * plan->width : 0,
-      .length = plan->length,
-      .fewest = plan->count_rule == TSV_COUNT_EXACT ? length : 0,
-      .most = plan->count_rule == TSV_COUNT_ANY ? UINT64_MAX : length};
+  const bool whole_packets = regime == BY_PACKETS;
+  return (selection_job){.places = packets_of(space, whole_packets ? PACKET_BYTES / plan->width : 1,
+                                              neighbours || !whole_packets, rest),
+                         .scan = lay_out_scan(plan->scan.offset, plan->elements, work->group),
+                         .regime = regime,
+                         .row_length = last_axis(space)->extent,
+                         .elements = plan->elements,
+                         .repeats = plan->repeats,
+                         .packed_offset = plan->packed.offset,
+                         .packed_stride = plan->length ? plan->packed.strides[0] * plan->width : 0,
+                         .length = plan->length,
+                         .fewest = plan->count_rule == TSV_COUNT_EXACT ? length : 0,
+                         .most = plan->count_rule == TSV_COUNT_ANY ? UINT64_MAX : length};
 }
 
 static int64_t items_of(const batch *work, const selection_job *job) {
-  return job->by_blocks ? job->scan.blocks * work->group : job->places.count;
+  if (job->regime == BY_SEARCH) return larger(job->length, 1);
+  return job->regime == BY_BLOCKS ? job->scan.blocks * work->group : job->places.count;
 }
 
 static cl_mem count_faults(batch *work, const tsv_selection_plan *plan, selection_job *job) {
@@ -81,8 +93,8 @@ static tsv_status compact(batch *work, const tsv_selection_plan *plan) {
   /* Single elements are written side by side only if neighbouring work-items hold them. */
   const bool moves_rows = last_axis(&space)->strides.of[PLACE_NUMBER] == 0;
   spill rest = {0};
-  selection_job job =
-      selection_of(work, plan, &space, moves_rows && lines_up(&space, PLACE_X, plan->width), &rest);
+  selection_job job = selection_of(work, plan, regime_for(plan, true), &space,
+                                   moves_rows && lines_up(&space, PLACE_X, plan->width), &rest);
   job.otherwise = immediate_of(plan->padding.immediate, plan->width);
   cl_mem record = count_faults(work, plan, &job);
   const int64_t items = larger(items_of(work, &job), plan->length / MOST_PADDING_AN_ITEM);
@@ -95,8 +107,8 @@ static tsv_status compact(batch *work, const tsv_selection_plan *plan) {
 static tsv_status spread(batch *work, const tsv_selection_plan *plan) {
   const axes space = places_of(plan);
   spill rest = {0};
-  selection_job job =
-      selection_of(work, plan, &space, lines_up(&space, PLACE_OUT, plan->width), &rest);
+  selection_job job = selection_of(work, plan, regime_for(plan, false), &space,
+                                   lines_up(&space, PLACE_OUT, plan->width), &rest);
   job.otherwise = immediate_of(plan->x.immediate, plan->width);
   cl_mem record = count_faults(work, plan, &job);
   return enqueue(work, &(launch){selection_source, "spread", moving(plan->width),

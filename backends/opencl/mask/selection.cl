@@ -147,8 +147,7 @@ BULKY void spread_packet(const selection_job *job, output out, input x, input pa
   store_packet(out + at.of[PLACE_OUT], steps.of[PLACE_OUT], count, result.words);
 }
 
-/* Where places lie on one axis and the mask has them all, a group takes a block of the scan, and a
- * work-item every GROUP-th place in it, so many at a time. */
+/* Within a block, a work-item moves so many places at a time. */
 enum { PLACES_IN_FLIGHT = 8, BLOCK_PLACES = GROUP * SCAN_WORD_BITS };
 
 typedef struct block {
@@ -223,19 +222,51 @@ BULKY void spread_block(const selection_job *job, output out, input x, input pac
   }
 }
 
-/* A work-item owns a packet of `x` or its places in a block, and a share of the padding. It reads
- * only what is selected. */
+/* The offset in `x` of the place that has this rank, found an axis at a time from the slowest. */
+BULKY long search(const selection_job *job, input scan, spill spilled, ulong rank) {
+  long offset = job->places.walk.origin.of[PLACE_X];
+  long number = 0, span = job->elements, repeats = job->repeats;
+  for (int k = job->places.walk.rank - 1; k >= 0; k--) {
+    const axis next = axis_at(&job->places.walk, spilled, k);
+    const long step = next.strides.of[PLACE_NUMBER];
+    const ulong before = look_up(job, scan, number).before;
+    long coordinate = 0;
+    if (step) {
+      for (long left = next.extent.value; left > 1; left -= left / 2) {
+        const long middle = coordinate + left / 2;
+        if ((look_up(job, scan, number + middle * step).before - before) * repeats <= rank)
+          coordinate = middle;
+      }
+      number += coordinate * step;
+      span = step;
+      rank -= (look_up(job, scan, number).before - before) * repeats;
+    } else {
+      repeats = quotient(repeats, next.extent);
+      const ulong each = max((look_up(job, scan, number + span).before - before) * repeats, 1UL);
+      coordinate = min(rank / each, (ulong)next.extent.value - 1);
+      rank -= coordinate * each;
+    }
+    offset += coordinate * next.strides.of[PLACE_X];
+  }
+  return offset;
+}
+
+/* A work-item owns what the regime says, and a share of the padding. It reads only what is
+ * selected. */
 KERNEL compact(const selection_job job, output packed, input x, input scan, faults record,
                spill spilled) {
   const long item = item_id(job.grid), group = group_id(job.grid);
   if (item >= job.grid.items) return;
   if (item == 0) check_count(&job, scan, record);
-  if (job.by_blocks && group < job.scan.blocks)
-    compact_block(&job, packed, x, block_at(&job, scan, group), local_id());
-  else if (!job.by_blocks && item < job.places.count)
-    compact_packet(&job, packed, x, scan, spilled, item);
-
   const ulong length = job.length, used = min(count_selected(&job, scan), length);
+  if (job.regime == BY_PACKETS && item < job.places.count)
+    compact_packet(&job, packed, x, scan, spilled, item);
+  else if (job.regime == BY_BLOCKS && group < job.scan.blocks)
+    compact_block(&job, packed, x, block_at(&job, scan, group), local_id());
+  else if (job.regime == BY_SEARCH && item < used)
+    store_element(packed + packed_offset(&job, item),
+                  load_element(x + search(&job, scan, spilled, item)));
+
   const lanes padding = {words_of(job.otherwise)};
   for (ulong rank = used + item; rank < length; rank += job.grid.items)
     store_element(packed + packed_offset(&job, rank), padding.of[0]);
@@ -247,7 +278,7 @@ KERNEL spread(const selection_job job, output out, input x, input packed, input 
   const long item = item_id(job.grid);
   if (item >= job.grid.items) return;
   if (item == 0) check_count(&job, scan, record);
-  if (job.by_blocks)
+  if (job.regime == BY_BLOCKS)
     spread_block(&job, out, x, packed, block_at(&job, scan, group_id(job.grid)), local_id());
   else
     spread_packet(&job, out, x, packed, scan, spilled, item);

@@ -155,10 +155,10 @@ static tsv_status target_log_prob(batch *work, const tsv_log_prob_plan *plan) {
   const row_work *rows = &it.rows;
   void *summaries;
   TRY(take_summaries(work->call, rows, &summaries));
-  TRY(enqueue(work,
-              &(launch){log_prob_source, "summarise", rows->variant, rows->items, JOB(it.job),
-                        &rows->rest,
-                        BUFFERS(summaries, it.logits, it.mask, it.targets, it.temperatures)}));
+  TRY(enqueue(work, &(launch){log_prob_source, "summarise", rows->variant, rows->items, JOB(it.job),
+                              &rows->rest,
+                              BUFFERS(summaries, it.logits, it.mask,
+                                      it.job.ignores ? it.targets : NULL, it.temperatures)}));
   TRY(merge_pieces(work, rows, summaries));
   return enqueue(work, &(launch){log_prob_source, "score", rows->variant, rows->job.row_count,
                                  JOB(it.job), &rows->rest,
