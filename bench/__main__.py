@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 import torch
 
-from . import peers
+from . import opencl, peers
 from .contestant import Tensieve
 from .machine import Machine
 from .measure import progress
@@ -49,7 +49,7 @@ def parse(arguments: Sequence[str]) -> argparse.Namespace:
     add = parser.add_argument
     modes = "; ".join(f"{name}: {mode.question}" for name, mode in MODES.items())
     add("mode", nargs="?", choices=MODES, default="rows", help=modes)
-    add("--device", choices=["cpu", "cuda"], help="default: the best present")
+    add("--device", choices=["cpu", "cuda", "opencl"], help="default: cuda if present, else cpu")
     add(
         "--rows",
         nargs="+",
@@ -72,6 +72,10 @@ def parse(arguments: Sequence[str]) -> argparse.Namespace:
     options = parser.parse_args(arguments)
     if options.device == "cuda" and not torch.cuda.is_available():
         parser.error("PyTorch finds no CUDA device")
+    if options.device == "opencl" and options.mode != "rows":
+        parser.error("only the rows run on OpenCL")
+    if options.device == "opencl" and not opencl.model():
+        parser.error("Tensieve finds no OpenCL device")
     if options.threads < 1 or (options.cap is not None and options.cap < 2):
         parser.error("--threads must be at least 1, and --cap at least 2")
     return options
@@ -80,8 +84,10 @@ def parse(arguments: Sequence[str]) -> argparse.Namespace:
 def main(arguments: Sequence[str]) -> int:
     options = parse(arguments)
     mode = MODES[options.mode]
-    device = options.device or ("cuda" if torch.cuda.is_available() else "cpu")
-    machine = Machine(device, options.threads, options.budget or mode.budget[device], options.build)
+    tested = options.device or ("cuda" if torch.cuda.is_available() else "cpu")
+    device = opencl.pytorch_device() if tested == "opencl" else tested
+    kind = opencl.OpenCLMachine if tested == "opencl" else Machine
+    machine = kind(device, options.threads, options.budget or mode.budget[device], options.build)
     machine.configure()
     present, skipped = peers.load(peers.PEERS if "all" in options.peers else options.peers, machine)
     contestants = [Tensieve(machine), *present.values()]
@@ -89,7 +95,7 @@ def main(arguments: Sequence[str]) -> int:
     time_copies = partial(copier.copy_bandwidths, 1 << 20 if options.cap else COPY_BYTES[device])
     report = Report(
         command=shlex.join(["python", "-m", "bench", *arguments]),
-        device=device,
+        device=tested,
         hardware=machine.hardware(),
         threads=machine.threads,
         versions={each.package: each.version() for each in contestants}
@@ -102,7 +108,7 @@ def main(arguments: Sequence[str]) -> int:
     module.main(Run(machine, present, options.rows, options.cap, report, time_copies))
     if not report.sections and not report.failed:
         raise SystemExit(f"no row matches {' or '.join(options.rows)}")
-    stem = options.out or options.build / "bench" / f"{options.mode}-{device}"
+    stem = options.out or options.build / "bench" / f"{options.mode}-{tested}"
     report.write(stem)
     print(report.markdown())
     progress(f"wrote {stem}.md and {stem}.json")

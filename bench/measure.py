@@ -12,6 +12,7 @@ import tensieve
 from .contestant import Contestant, Tensieve
 from .inputs import Form, Inputs
 from .machine import Machine
+from .opencl import OnOpenCL, OpenCLMachine
 from .operations import OPERATIONS
 from .reference import Bounds, all_hold
 from .timing import Entrant
@@ -59,7 +60,7 @@ def checked_call(
     op: str, inputs: Inputs, machine: Machine, expected: Sequence[Bounds]
 ) -> Callable[[], Any]:
     """Tensieve's call, once its result has proved right."""
-    ours = Tensieve(machine)
+    ours = OnOpenCL(machine) if isinstance(machine, OpenCLMachine) else Tensieve(machine)
     call = ours.bind(OPERATIONS[op].call, inputs)
     results = ours.outputs(call())
     tensieve.synchronize(machine.device)

@@ -199,6 +199,15 @@ def test_rows(bench, device, tmp_path):
     assert "| masked_scatter/image-tokens |" in (tmp_path / "report.md").read_text()
 
 
+@pytest.mark.skipif("opencl:0" not in tensieve.devices(), reason="there is no OpenCL device")
+def test_rows_on_opencl(bench):
+    rows = ["contiguous/transpose", "index_add_planned", "strided_copy"]
+    report = bench("--rows", *rows, device="opencl")
+    assert "OpenCL" in report["hardware"]
+    assert len(report["rows"]) == len(rows)
+    assert all(set(row["seconds"]) == {"tensieve", "eager"} for row in report["rows"])
+
+
 def test_chart(bench, tmp_path):
     pytest.importorskip("matplotlib")
     from bench import chart
