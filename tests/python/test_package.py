@@ -28,6 +28,26 @@ def test_importing_it_imports_no_framework():
     """)
 
 
+@pytest.mark.parametrize("missing", [True, False])
+@pytest.mark.parametrize(
+    ("framework", "old"), [("torch", "2.9.1+cpu"), ("paddle", "3.2.2"), ("jax", "0.8.1")]
+)
+def test_a_missing_or_old_framework(framework, old, missing):
+    stand_in = "None" if missing else f"SimpleNamespace(__version__={old!r})"
+    message = "not installed" if missing else f"found {old}"
+    run_script(f"""
+        import sys
+        from types import SimpleNamespace
+        sys.modules["{framework}"] = {stand_in}
+        try:
+            import tensieve.{framework}
+        except ImportError as error:
+            assert {message!r} + ": pip install 'tensieve[{framework}]'" in str(error), error
+        else:
+            sys.exit("it was imported")
+    """)
+
+
 def test_the_version_is_the_headers():
     header = Path(__file__).parents[2] / "include/tensieve/tensieve.h"
     assert f'#define TSV_VERSION "{tensieve.__version__}"' in header.read_text()

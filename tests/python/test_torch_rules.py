@@ -211,21 +211,3 @@ def test_neither_importing_nor_eager_calls_load_the_compiler():
             tensieve.torch.log_softmax(torch.ones(2, requires_grad=True), 0).sum().backward()
         assert "torch._dynamo" not in sys.modules
     """)
-
-
-@pytest.mark.parametrize(
-    ("stand_in", "message"),
-    [("None", "not installed"), ("SimpleNamespace(__version__='2.9.1+cpu')", "found 2.9.1+cpu")],
-)
-def test_a_missing_or_old_pytorch(stand_in, message):
-    run_script(f"""
-        import sys
-        from types import SimpleNamespace
-        sys.modules["torch"] = {stand_in}
-        try:
-            import tensieve.torch
-        except ImportError as error:
-            assert {message!r} + ": pip install 'tensieve[torch]'" in str(error), error
-        else:
-            sys.exit("it was imported")
-    """)
