@@ -242,7 +242,7 @@ def test_each_call_can_fail_for_itself(platform):  # noqa: F811
 
 
 def test_the_example(capsys):
-    runpy.run_path(Path(__file__).parents[2] / "examples" / "jax_training.py")
+    runpy.run_path(str(Path(__file__).parents[2] / "examples" / "jax_training.py"))
     lines = capsys.readouterr().out.splitlines()
     first, last = (float(line.split()[-1]) for line in (lines[0], lines[-2]))
     assert last < first / 2

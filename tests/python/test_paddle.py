@@ -302,7 +302,7 @@ def test_a_result_of_too_high_a_rank_for_paddle():
 
 
 def test_the_example(capsys):
-    runpy.run_path(Path(__file__).parents[2] / "examples" / "paddle_training.py")
+    runpy.run_path(str(Path(__file__).parents[2] / "examples" / "paddle_training.py"))
     lines = capsys.readouterr().out
     losses = [float(line.split()[-1]) for line in lines.splitlines()]
     assert losses[-1] < losses[0] / 10
