@@ -42,10 +42,17 @@ static PyObject *name_of(tsv_dtype dtype) {
   return names[dtype];
 }
 
+static bool has_one_gpu(void) {
+  static int gpus; /* up to 2, once it is known */
+  if (gpus == 0) gpus = tsv_device_name((DLDevice){kDLCUDA, 1}) ? 2 : 1;
+  return gpus == 1;
+}
+
 /* The framework's Shortcut for a device, if it has one. */
 static PyObject *shortcut_to(const py_framework *framework, DLDevice device) {
   if (device.device_type == kDLCPU) return framework->shortcut.on_cpu;
   if (device.device_type != kDLCUDA || !framework->shortcut.current_gpu) return NULL;
+  if (device.device_id == 0 && has_one_gpu()) return framework->shortcut.on_current_gpu;
   PyObject *current = PyObject_CallNoArgs(framework->shortcut.current_gpu);
   const bool is_current = current && PyLong_AsLong(current) == device.device_id;
   Py_XDECREF(current);
