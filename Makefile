@@ -104,6 +104,7 @@ coverage: $(call packages,coverage)
 sanitized_check = tests/cuda/shards.sh compute-sanitizer --error-exitcode 1 $(1) \
   $(BUILD)/bin/tensieve-check --device cuda --complete
 
+# Racecheck would report the heavy cases of index_add, where lanes write one count on purpose.
 sanitize-gpu: library
 	$(call sanitized_check,--tool memcheck)
 	$(call sanitized_check,--tool initcheck --check-api-memory-access no) --quick
