@@ -39,7 +39,6 @@ DIFFERENTIABLE: dict[str, Form] = {
     "log_softmax": lambda x, axis: tt.log_softmax(x, axis),
     "target_log_prob": lambda x, target: tt.target_log_prob(x, target),
 }
-ALTERNATIONS = 5
 
 
 def _captured(call: Callable[[], Any]) -> torch.cuda.CUDAGraph:
@@ -66,7 +65,7 @@ def _one_row(run: Run) -> None:
 
 def _differentiable(run: Run, workloads: list[Workload]) -> None:
     """What `tensieve.torch` adds to a plain call, with and without a gradient to record."""
-    machine = replace(run.machine, budget=run.machine.budget / ALTERNATIONS)
+    machine = run.machine
     figures = run.report.figures["differentiable"] = {}
     for _, op, inputs in each_row(run.chosen(workloads), machine.device):
         if form := DIFFERENTIABLE.get(op):
@@ -76,8 +75,7 @@ def _differentiable(run: Run, workloads: list[Workload]) -> None:
                 "no gradient": partial(form, first, *others),
                 "recording": partial(form, first.detach().requires_grad_(), *others),
             }
-            turns = [list(map(machine.seconds, calls.values())) for _ in range(ALTERNATIONS)]
-            figures[op] = dict(zip(calls, map(min, *turns), strict=True))
+            figures[op] = dict(zip(calls, machine.seconds(*calls.values()), strict=True))
     lines = [
         [op, *(f"{1e6 * time:.1f}" for time in (*row.values(), row["recording"] - row["plain"]))]
         for op, row in figures.items()
