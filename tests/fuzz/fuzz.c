@@ -1,13 +1,13 @@
 /* The libFuzzer target. An input is the script of one case of tensieve-check: it chooses the
- * operation, and then every shape, layout, option and piece of damage. Half of the cases are valid
- * calls, and half are hostile ones. */
+ * operation, and then every shape, layout, option and piece of damage. A third of the cases are
+ * valid calls, and the rest are hostile ones. */
 #include "check/case.h"
 
 #include <stdio.h>
 #include <stdlib.h>
 
-/* Enough for work that is cut among threads, and little enough for many cases a second. */
-enum { ARENA_BYTES = 1 << 20 };
+/* Most cases are small, so that there are many. A few have work enough to cut among threads. */
+enum { SMALL_ARENA = 96 << 10, LARGE_ARENA = 1 << 20, LARGE_ODDS = 32 };
 
 static struct {
   const suite *suite;
@@ -18,7 +18,8 @@ static int choice_count;
 static void add_choices(const suite *family) {
   for (const suite *s = family; s->operation; s++)
     for (const regime *r = s->regimes; r->name; r++) {
-      if (r->cost >= LARGE || choice_count == LENGTH(choices)) continue;
+      if (r->cost >= LARGE) continue;
+      if (choice_count == LENGTH(choices)) abort();
       choices[choice_count].suite = s;
       choices[choice_count++].regime = r;
     }
@@ -27,7 +28,6 @@ static void add_choices(const suite *family) {
 int LLVMFuzzerInitialize(const int *argc, char ***argv) {
   (void)argc, (void)argv;
   if (open_arena((DLDevice){kDLCPU, 0}) != TSV_OK) abort();
-  arena.limit = ARENA_BYTES;
   const suite *const drawn[] = {copy_suites, mask_suites, index_suites, softmax_suites};
   for (int k = 0; k < LENGTH(drawn); k++)
     add_choices(drawn[k]);
@@ -36,10 +36,11 @@ int LLVMFuzzerInitialize(const int *argc, char ***argv) {
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
   script = (script_bytes){data, size};
-  random_state = 0;
+  random_state = 0; /* for an input too short to hold a seed */
   random_state = chosen_flags();
 
-  const bool valid = one_in(2);
+  arena.limit = below(LARGE_ODDS) == 1 ? LARGE_ARENA : SMALL_ARENA;
+  const bool valid = one_in(3);
   const int64_t chosen = below(choice_count);
   const suite *s = valid ? choices[chosen].suite : hostile_suites;
   const regime *r = valid ? choices[chosen].regime : s->regimes;
