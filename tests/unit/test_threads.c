@@ -5,6 +5,7 @@
 #include <glob.h>
 #include <pthread.h>
 #include <stdatomic.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -19,11 +20,18 @@ static bool fills_right(int32_t *data, int64_t elements, int32_t value) {
   return right;
 }
 
-static size_t thread_count(void) {
-  glob_t tasks;
-  assert_int_equal(glob("/proc/self/task/*", 0, NULL, &tasks), 0);
-  const size_t count = tasks.gl_pathc;
-  globfree(&tasks);
+static int worker_count(void) {
+  glob_t names;
+  int count = 0;
+  assert_int_equal(glob("/proc/self/task/*/comm", 0, NULL, &names), 0);
+  for (size_t k = 0; k < names.gl_pathc; k++) {
+    char name[32];
+    FILE *file = fopen(names.gl_pathv[k], "r");
+    if (!file) continue; /* a thread that was just ending */
+    count += fgets(name, sizeof name, file) && strcmp(name, "tensieve\n") == 0;
+    fclose(file);
+  }
+  globfree(&names);
   return count;
 }
 
@@ -55,12 +63,11 @@ TEST(first_calls_may_come_together) {
 
 TEST(workers_start_on_first_need) {
   static int32_t data[ELEMENTS];
-  const size_t before = thread_count();
   assert_ok(tsv_set_num_threads(3));
   assert_true(fills_right(data, 64, 1));
-  assert_int_equal(thread_count(), before);
+  assert_int_equal(worker_count(), 0);
   assert_true(fills_right(data, ELEMENTS, 2));
-  assert_true(thread_count() >= before + 2);
+  assert_int_equal(worker_count(), 2);
 }
 
 TEST(the_thread_count_is_checked) {
