@@ -78,8 +78,16 @@ TEST(changes_between_the_passes_of_a_call) {
   }
 }
 
+/* So fast that two reads of one value in a row may differ. Target 0 is the ignored one. */
+static void flicker(saboteur *s) {
+  volatile int64_t *target = s->w.target.data, *index = s->w.index.data;
+  const int64_t other = draw(s, 2) ? 1 : INT64_C(1) << 40;
+  for (int k = 1; k <= 1000; k++)
+    *target = *index = k % 2 * other;
+}
+
 static void *keep_sabotaging(void *arg) {
-  for (saboteur *s = arg; !s->stop;)
+  for (saboteur *s = arg; !s->stop; flicker(s))
     sabotage(s, draw(s, 4) == 0);
   return NULL;
 }

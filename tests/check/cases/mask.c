@@ -132,6 +132,24 @@ static void check_masked_fill_grad(const problem *p) {
                                 live(value_grad)));
 }
 
+/* Both gradients from one pass, with the full one streamed from the middle of a cache line. */
+static void check_streamed_fill_grads(const problem *p) {
+  const int64_t length = edge_length(256, 8192);
+  const ref_shape shape = SHAPE(groups_in(streamed_elements(p->dtype), length), length);
+  tensor *out_grad = tensor_as("out_grad", p->dtype, shape, DENSE);
+  tensor *mask = tensor_as("mask", TSV_UINT8, SHAPE(length), DENSE);
+  tensor *x_grad = tensor_as("x_grad", p->dtype, shape, SHIFTED);
+  tensor *value_grad = apart("value_grad", p->dtype, NO_AXES);
+  set_finite(out_grad, 1);
+  for (int64_t column = 0; column < length; column++)
+    *element_at(mask, column) &= 1;
+  ref_sum_down(initial(out_grad), initial(mask), false, expected(x_grad));
+  ref_sum_down(initial(out_grad), initial(mask), true, expected(value_grad));
+  while (next_run())
+    submit(tsv_masked_fill_grad(context(), live(out_grad), live(mask), live(x_grad),
+                                live(value_grad)));
+}
+
 static void check_masked_count(const problem *p) {
   tensor *x = tensor_as("x", p->dtype, x_shape(p, 3), REPEATED);
   selection s = draw_selection(p);
@@ -286,12 +304,14 @@ static const regime few_selections[] = {
     {"elements", elements, 3, HEAVY},   {"rows", rows, 3, HEAVY},
     {"broadcast", broadcast, 2, HEAVY}, {0}};
 
+static const regime streamed_grads[] = {{"streamed-both", NULL, 2, HEAVY}, {0}};
 static const regime long_masks[] = {{"long", long_mask, 2, HEAVY}, {0}};
 static const type_kind only_bytes[] = {{"1-byte", {TSV_UINT8}}, {0}};
 
 const suite mask_suites[] = {
     {"masked_fill", check_masked_fill, moved_types, fills},
     {"masked_fill_grad", check_masked_fill_grad, added_types, fills},
+    {"masked_fill_grad", check_streamed_fill_grads, only_float32, streamed_grads},
     {"masked_count", check_masked_count, only_float32, few},
     {"masked_select", check_masked_select, moved_types, selections},
     {"masked_select", check_masked_select, only_bytes, long_masks},
