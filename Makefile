@@ -94,12 +94,14 @@ fuzz:
 	  -timeout=120 -entropic_scale_per_exec_time=1 -print_final_stats=1 \
 	  -artifact_prefix=$(BUILD)/ $(FUZZ_CORPUS)
 
+# gcov's counters are not atomic, so the check runs on one thread; the unit tests set their own.
 coverage: $(call packages,coverage)
 	$(call instrument,coverage,tensieve-check unit-tests,-DCMAKE_C_COMPILER=gcc)
 	find $(BUILD)/coverage -name '*.gcda' -delete
-	$(call run_instrumented,coverage,^check-(portable|avx|neon)|^unit)
+	TENSIEVE_THREADS=1 $(call run_instrumented,coverage,^check-(portable|avx|neon)|^unit)
 	$(PYTHON) -m gcovr $(BUILD)/coverage --filter src/ --filter backends/cpu/ --merge-lines \
-	  --gcov-suspicious-hits-threshold 0 --fail-under-line 95
+	  --gcov-suspicious-hits-threshold 0 --gcov-ignore-parse-errors negative_hits.warn_once_per_file \
+	  --fail-under-line 95
 
 sanitized_check = tests/cuda/shards.sh compute-sanitizer --error-exitcode 1 $(1) \
   $(BUILD)/bin/tensieve-check --device cuda --complete
