@@ -35,8 +35,8 @@ configure = cmake -S . -B $(BUILD) $(addprefix -DPython_EXECUTABLE=,$(shell comm
   $(CMAKE_ARGS)
 compile = cmake --build $(BUILD) --parallel $(JOBS)
 # $(call instrument,KIND,TARGETS,OPTIONS) builds those targets in $(BUILD)/KIND.
-instrument = cmake -S . -B $(BUILD)/$(1) $(CMAKE_ARGS) -DTENSIEVE_CUDA=OFF -DTENSIEVE_INSTRUMENT=$(1) \
-  '-DTENSIEVE_CPU_PATHS=$(CPU_PATHS)' $(3) && \
+instrument = cmake -S . -B $(BUILD)/$(1) $(CMAKE_ARGS) -DTENSIEVE_CUDA=OFF -DTENSIEVE_OPENCL=OFF \
+  -DTENSIEVE_INSTRUMENT=$(1) '-DTENSIEVE_CPU_PATHS=$(CPU_PATHS)' $(3) && \
   cmake --build $(BUILD)/$(1) --parallel $(JOBS) --target $(2)
 run_instrumented = ctest --test-dir $(BUILD)/$(1) --parallel $(JOBS) --output-on-failure \
   --label-exclude gpu --tests-regex '$(2)'

@@ -77,6 +77,7 @@ TEST(options_are_checked) {
                  "no option alpha");
   assert_refused(tsv_index_add(NULL, &x, &index, &x, 0, &options, &out), TSV_ERROR_TYPE,
                  "alpha is complex64");
+  assert_refused(tsv_index_plan_bytes(&index, -1, &(int64_t){0}), TSV_ERROR_VALUE, "size is -1");
 }
 
 TEST(log_prob_arguments_are_checked) {
@@ -105,6 +106,8 @@ TEST(devices_are_named_and_checked) {
   assert_true(tsv_devices(&device, 1) >= 1);
   assert_string_equal(tsv_device_name(device), "cpu");
   assert_string_equal(tsv_device_name((DLDevice){kDLCUDAHost, 0}), "cpu");
+  assert_ok(tsv_poll(NULL, device));
+  assert_refused(tsv_poll(NULL, (DLDevice){kDLMetal, 0}), TSV_ERROR_UNSUPPORTED, "device type 8");
   assert_refused(tsv_device_from_name("cpu:x", &device), TSV_ERROR_VALUE, "cpu:x");
   assert_refused(tsv_device_from_name("cpu:1", &device), TSV_ERROR_UNSUPPORTED, "no cpu:1");
   assert_refused(tsv_device_from_name("abacus", &device), TSV_ERROR_UNSUPPORTED, "abacus");

@@ -92,6 +92,24 @@ TEST(each_failed_allocation_leaves_the_outputs_alone) {
   }
 }
 
+static void *take_misaligned(void *user, DLDevice device, size_t bytes, void *stream) {
+  return (char *)take(user, device, bytes + 16, stream) + 16;
+}
+
+static void give_back_misaligned(void *user, DLDevice device, void *block, size_t bytes,
+                                 void *stream) {
+  give_back(user, device, (char *)block - 16, bytes + 16, stream);
+}
+
+TEST(misaligned_scratch_is_refused_and_given_back) {
+  ledger account = {.allowed = 1};
+  tsv_context context = with_ledger(&account);
+  context.scratch_alloc = take_misaligned;
+  context.scratch_free = give_back_misaligned;
+  assert_refused(add_to_itself(&context), TSV_ERROR_VALUE, "256-byte aligned");
+  assert_int_equal(account.live_bytes, 0);
+}
+
 TEST(elementwise_calls_take_no_scratch) {
   ledger account = {.allowed = 0};
   const tsv_context context = with_ledger(&account);
@@ -152,6 +170,7 @@ TEST(bad_contexts_are_refused) {
 int main(void) {
   const struct CMUnitTest tests[] = {
       cmocka_unit_test(each_failed_allocation_leaves_the_outputs_alone),
+      cmocka_unit_test(misaligned_scratch_is_refused_and_given_back),
       cmocka_unit_test(elementwise_calls_take_no_scratch),
       cmocka_unit_test(the_callers_executor_does_the_work),
       cmocka_unit_test(contexts_from_other_versions_are_read),

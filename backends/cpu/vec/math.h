@@ -106,14 +106,9 @@ ALWAYS_INLINE void f32_store(tsv_dtype dtype, void *to, vf32 value, int64_t coun
   bits_store(to, bits, count * float_width(dtype));
 }
 
-/* Two full vectors: a 16-bit type rounds both for the price of one. */
+/* Two full vectors as a 16-bit type, which rounds both for the price of one. */
 ALWAYS_INLINE void f32_store_pair(tsv_dtype dtype, void *to, vf32 low, vf32 high) {
-  if (dtype == TSV_FLOAT32) {
-    bits_store(to, (vu32)low, MATH_BYTES);
-    bits_store((char *)to + MATH_BYTES, (vu32)high, MATH_BYTES);
-  } else {
-    bits_store(to, f32_narrow(dtype, low, high), MATH_BYTES);
-  }
+  bits_store(to, f32_narrow(dtype, low, high), MATH_BYTES);
 }
 
 ALWAYS_INLINE vf64 f64_load(const void *from, int64_t count) {

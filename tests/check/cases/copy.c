@@ -30,6 +30,17 @@ static void check_expand(const problem *p) {
   check_move(tsv_expand, source, output("out", p->dtype, p->shape));
 }
 
+/* A transpose whose elements are short runs, of no element's size. */
+static void check_runs(const problem *p) {
+  const int64_t run = p->round % 2 ? between(17, 40) : PICK(int64_t, 3, 5, 6, 12);
+  const int64_t rows = edge_length(100, 700), total = streamed_elements(p->dtype) * 2 / 3;
+  const int64_t columns = groups_in(total, rows * run);
+  tensor *base = tensor_as("base", p->dtype, SHAPE(columns, rows, run), DENSE);
+  const ref_shape shape = SHAPE(rows, columns, run);
+  tensor *source = view_of(base, "source", shape, LIST(int64_t, run, rows * run, 1), 0);
+  check_move(tsv_copy, source, tensor_as("out", p->dtype, shape, one_in(2) ? DENSE : SHIFTED));
+}
+
 static void check_transfer(const problem *p) {
   bool upload = one_in(2);
   tensor *source = source_of(p, p->reduced, upload ? ON_HOST : 0);
@@ -119,6 +130,8 @@ static const regime copies[] = {{"small", small, 60, LIGHT},
                                 {"stretched", permutations, 6, STRETCHED},
                                 {0}};
 
+static const regime runs[] = {{"streamed-runs", NULL, 2, HEAVY}, {0}};
+
 static const regime fills[] = {{"small", small, 30, LIGHT},
                                {"lengths", lengths, STEPS_TO_4096, LIGHT},
                                {"medium", medium, 5, HEAVY},
@@ -172,6 +185,7 @@ static const regime sums[] = {{"small", small_sums, 50, LIGHT},
                               {0}};
 
 const suite copy_suites[] = {{"copy", check_copy, moved_types, copies},
+                             {"copy", check_runs, only_float32, runs},
                              {"copy-with-host", check_transfer, moved_types, few_copies},
                              {"fill", check_fill, moved_types, fills},
                              {"contiguous", check_contiguous, moved_types, few_copies},

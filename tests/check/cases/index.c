@@ -297,6 +297,11 @@ static void streamed(problem *p) {
   set_problem(p, SHAPE(count, width), 0, count);
 }
 
+static void streamed_last_axis(problem *p) {
+  int64_t count = edge_length(500, 8000);
+  set_problem(p, SHAPE(groups_in(streamed_elements(p->dtype), count), count), 1, count);
+}
+
 /* A GPU reorders these indices to read each row once. */
 static void reused_rows(problem *p) {
   int64_t width = PICK(int64_t, 32, 36, 48);
@@ -372,8 +377,10 @@ static const regime float_adds[] = {{"streamed", streamed, 2, HEAVY},
 
 static const regime typed_adds[] = {{"buckets", buckets, 9, HEAVY}, {0}};
 
-static const regime float_gathers[] = {
-    {"reused-rows", reused_rows, 6, HEAVY}, {"reused-columns", reused_columns, 2, HEAVY}, {0}};
+static const regime float_gathers[] = {{"streamed-last-axis", streamed_last_axis, 2, HEAVY},
+                                       {"reused-rows", reused_rows, 6, HEAVY},
+                                       {"reused-columns", reused_columns, 2, HEAVY},
+                                       {0}};
 
 const suite index_suites[] = {
     {"index_select", check_index_select, moved_types, gathers},
