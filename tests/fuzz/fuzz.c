@@ -28,9 +28,10 @@ static void add_choices(const suite *family) {
 int LLVMFuzzerInitialize(const int *argc, char ***argv) {
   (void)argc, (void)argv;
   if (open_arena((DLDevice){kDLCPU, 0}) != TSV_OK) abort();
-  const suite *const drawn[] = {copy_suites, mask_suites, index_suites, softmax_suites};
-  for (int k = 0; k < LENGTH(drawn); k++)
-    add_choices(drawn[k]);
+  add_choices(copy_suites);
+  add_choices(mask_suites);
+  add_choices(index_suites);
+  add_choices(softmax_suites);
   return 0;
 }
 

@@ -69,9 +69,11 @@ TEST(changes_between_the_passes_of_a_call) {
                                  .parallel_user = &s,
                                  .threads = 3};
     size_t done = 0;
-    for (size_t k = 0; k < 2 * workload_call_count; k++) {
-      sabotage(&s, false);
-      done += survive(workload_calls[k % workload_call_count], &context, &s.w);
+    for (int round = 0; round < 2; round++) {
+      for (size_t k = 0; k < workload_call_count; k++) {
+        sabotage(&s, false);
+        done += survive(workload_calls[k], &context, &s.w);
+      }
     }
     assert_true(done >= workload_call_count);
     close_workload(&s.w);
@@ -99,8 +101,9 @@ TEST(changes_at_any_moment) {
     saboteur s = {.w = open_workload(p->dtype, p->rows, p->columns, p->size)};
     pthread_t other;
     assert_int_equal(pthread_create(&other, NULL, keep_sabotaging, &s), 0);
-    for (size_t k = 0; k < (size_t)(60000 / p->rows) * workload_call_count; k++)
-      survive(workload_calls[k % workload_call_count], NULL, &s.w);
+    for (int64_t round = 0; round < 60000 / p->rows; round++)
+      for (size_t k = 0; k < workload_call_count; k++)
+        survive(workload_calls[k], NULL, &s.w);
     s.stop = true;
     pthread_join(other, NULL);
     close_workload(&s.w);

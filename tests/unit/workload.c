@@ -59,29 +59,28 @@ workload open_workload(tsv_dtype dtype, int64_t rows, int64_t columns, int64_t s
   return w;
 }
 
-void close_workload(workload *w) {
-  DLTensor *const all[] = {&w->x,         &w->mask,   &w->out,     &w->table, &w->table_out,
-                           &w->index,     &w->target, &w->per_row, &w->stats, &w->row_out,
-                           &w->stats_out, &w->plan,   &w->plan_out};
+void close_workload(const workload *w) {
+  DLTensor all[] = {w->x,         w->mask,   w->out,     w->table, w->table_out,
+                    w->index,     w->target, w->per_row, w->stats, w->row_out,
+                    w->stats_out, w->plan,   w->plan_out};
   for (size_t k = 0; k < COUNT(all); k++)
-    tsv_tensor_free(all[k]);
+    tsv_tensor_free(&all[k]);
 }
 
-#define OUTPUTS(w)                                                                                 \
-  { &(w)->out, &(w)->table_out, &(w)->row_out, &(w)->stats_out, &(w)->plan_out }
+#define OUTPUTS(w) (w)->out, (w)->table_out, (w)->row_out, (w)->stats_out, (w)->plan_out
 
 void clear_outputs(const workload *w) {
-  const DLTensor *const outputs[] = OUTPUTS(w);
+  const DLTensor outputs[] = {OUTPUTS(w)};
   for (size_t k = 0; k < COUNT(outputs); k++)
-    memset(outputs[k]->data, 0x5a, bytes_of(outputs[k]));
+    memset(outputs[k].data, 0x5a, bytes_of(&outputs[k]));
 }
 
 uint64_t hash_outputs(const workload *w) {
-  const DLTensor *const outputs[] = OUTPUTS(w);
+  const DLTensor outputs[] = {OUTPUTS(w)};
   uint64_t hash = 0;
   for (size_t k = 0; k < COUNT(outputs); k++)
-    for (size_t word = 0, words = bytes_of(outputs[k]) / sizeof hash; word < words; word++)
-      hash = hash * 1000003 + ((const uint64_t *)outputs[k]->data)[word];
+    for (size_t word = 0, words = bytes_of(&outputs[k]) / sizeof hash; word < words; word++)
+      hash = hash * 1000003 + ((const uint64_t *)outputs[k].data)[word];
   return hash;
 }
 

@@ -16,7 +16,7 @@ typedef struct workload {
 
 /* The inputs depend on the arguments alone. `dtype` is float32 or bfloat16. */
 workload open_workload(tsv_dtype dtype, int64_t rows, int64_t columns, int64_t size);
-void close_workload(workload *w);
+void close_workload(const workload *w);
 
 typedef tsv_status (*workload_call)(const tsv_context *context, const workload *w);
 extern const workload_call workload_calls[];
