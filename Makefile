@@ -9,6 +9,7 @@
 #   make fuzz       libFuzzer on the C interface, for FUZZ_SECONDS
 #   make coverage   fails unless the C tests run 95% of the lines of src/ and backends/cpu/
 #   make sanitize-gpu  tensieve-check under each tool of compute-sanitizer
+#   make test-install   each way of installing the Python package, in a fresh environment
 #   make bench      the benchmark; pass options as ARGS="--rows 'index_*'"
 #   make lint       formatters, linters and the type checker
 #
@@ -46,7 +47,7 @@ c_files = $(shell find backends bench examples include python src tests -regex '
 
 MAKEFLAGS += --no-print-directory
 .PHONY: all library package demo test test-gpu test-large test-sanitizers sanitize-gpu fuzz coverage \
-  bench lint clean
+  test-install bench lint clean
 .NOTPARALLEL:
 
 all: library
@@ -111,6 +112,9 @@ sanitize-gpu: library
 	$(call sanitized_check,--tool memcheck)
 	$(call sanitized_check,--tool initcheck --check-api-memory-access no) --quick
 	$(call sanitized_check,--tool racecheck) --quick
+
+test-install: $(call packages,install)
+	$(PYTHON) -m pytest tests/install $(ARGS)
 
 bench: $(call packages,bench) package
 	$(compile) --target tensieve-bench-peers

@@ -1,0 +1,71 @@
+"""Each way of installing the Python package works in a fresh environment, away from the checkout.
+
+Run by `make test-install`, apart from the other tests, since each way compiles the library again.
+"""
+
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[2]
+OPERATION_TESTS = [f"test_{name}.py" for name in ("copy", "mask", "index", "softmax", "log_prob")]
+
+
+def run(*command, **options):
+    process = subprocess.run(command, capture_output=True, text=True, **options)
+    assert process.returncode == 0, process.stdout + process.stderr
+    return process.stdout
+
+
+def find_python(version):
+    python = shutil.which(f"python{version}")
+    if not python or subprocess.run([python, "--version"], capture_output=True).returncode:
+        pytest.skip(f"there is no python{version} on the PATH")
+    return python
+
+
+def install_and_use(python, package, folder, monkeypatch):
+    monkeypatch.delenv("PYTHONPATH", raising=False)
+    monkeypatch.chdir(folder)
+    run(python, "-m", "venv", "environment")
+    python = folder / "environment/bin/python"
+    run(python, "-m", "pip", "install", f"tensieve[numpy] @ {package}", "pytest")
+
+    assert run(python, "-c", "import tensieve; print(tensieve.__file__)").startswith(str(folder))
+    shutil.copytree(ROOT / "tests/python", "tests")
+    tests = [f"tests/{name}" for name in OPERATION_TESTS]
+    assert " passed" in run(python, "-m", "pytest", "-k", "numpy", *tests)
+
+
+@pytest.fixture(scope="module")
+def sdist(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("sdist")
+    run(sys.executable, "-m", "build", "--sdist", "--outdir", folder, ROOT)
+    return next(folder.glob("*.tar.gz"))
+
+
+@pytest.fixture(scope="module")
+def wheel(sdist, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("wheel")
+    run(sys.executable, "-m", "pip", "wheel", "--no-deps", "--wheel-dir", folder, sdist)
+    return next(folder.glob("tensieve-*-cp311-abi3-*.whl"))
+
+
+@pytest.mark.parametrize("version", ["3.11", "3.12", "3.13"])
+def test_the_one_wheel(version, wheel, tmp_path, monkeypatch):
+    install_and_use(find_python(version), wheel.as_uri(), tmp_path, monkeypatch)
+
+
+def test_the_checkout(tmp_path, monkeypatch):
+    install_and_use(sys.executable, ROOT.as_uri(), tmp_path, monkeypatch)
+
+
+def test_the_sdist(sdist, tmp_path, monkeypatch):
+    install_and_use(find_python("3.12"), sdist.as_uri(), tmp_path, monkeypatch)
+
+
+def test_a_git_url(tmp_path, monkeypatch):
+    install_and_use(find_python("3.13"), f"git+{ROOT.as_uri()}", tmp_path, monkeypatch)
