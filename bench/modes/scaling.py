@@ -41,24 +41,36 @@ def _in_turns(machine: Machine, small: Entrant, large: Entrant) -> tuple[float, 
     return ten_small / FACTOR, one_large
 
 
+def _time_both(run: Run, op: str, large: Inputs) -> tuple[float, float] | None:
+    machine = run.machine
+    small = Inputs(replace(large.workload.divided(FACTOR), name="1x"), machine.device)
+    pair = [enter_row(op, inputs, machine, {}) for inputs in (small, large)]
+    rows = [row for row, _ in pair]
+    run.report.rows += rows
+    if any(row.failure for row in rows):
+        return None
+    times = _in_turns(machine, *(entries[0].entrant for _, entries in pair))
+    rows[0].seconds[OURS], rows[1].seconds[OURS] = times
+    return times
+
+
 def main(run: Run) -> None:
-    machine, report = run.machine, run.report
-    workloads = run.chosen(every_operation("10x", FACTOR * ROWS[machine.device], COLUMNS))
+    device, report = run.machine.device, run.report
+    workloads = run.chosen(every_operation("10x", FACTOR * ROWS[device], COLUMNS))
+    times = {}
+    for position, op, large in each_row(workloads, device):
+        if both := _time_both(run, op, large):
+            times[op] = both
+            progress(f"{position} {op:<24} {both[1] / both[0]:.1f} times as long")
+    # Apart from the timing, as finding a peak hands the heap back, and it is slow to regrow.
     lines = []
-    for position, op, large in each_row(workloads, machine.device):
-        small = Inputs(replace(large.workload.divided(FACTOR), name="1x"), machine.device)
-        pair = [enter_row(op, inputs, machine, {}) for inputs in (small, large)]
-        rows = [row for row, _ in pair]
-        report.rows += rows
-        if any(row.failure for row in rows):
+    for _, op, large in each_row(workloads, device):
+        if op not in times:
             continue
-        before, after = _in_turns(machine, *(entries[0].entrant for _, entries in pair))
-        rows[0].seconds[OURS], rows[1].seconds[OURS] = before, after
-        scratch = _scratch_bytes(run, op, large)
+        (before, after), scratch = times[op], _scratch_bytes(run, op, large)
         report.figures[op] = {"ratio": after / before, "scratch_bytes": scratch}
         figures = 1e3 * before, 1e3 * after, after / before, scratch / 1e6
         lines.append(
             [op, *(f"{n:.2f}" for n in figures), f"{scratch / math.prod(large.shape):.3f}"]
         )
-        progress(f"{position} {op:<24} {after / before:.1f} times as long")
     report.add_table(f"Ten times the data, in float32 rows of {COLUMNS}", HEADER, lines)

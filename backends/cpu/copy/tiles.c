@@ -156,9 +156,7 @@ ALWAYS_INLINE void move_listed(const tiling *job, const tile *here, const list *
 
 static void move_listed_tiles(int64_t begin, int64_t end, void *arg) {
   const tiling *job = arg;
-  list rows, columns;
-  rows.first = columns.first = -1;
-  rows.count = columns.count = 0;
+  list rows = {.first = -1}, columns = {.first = -1};
   for (int64_t number = begin; number < end; number++) {
     const tile here = find_tile(job, number);
     make_list(&rows, &job->side[OUT], here.row, here.size.rows);

@@ -10,6 +10,7 @@ enum {
   /* Columns that lie far apart each keep lines of their own in the cache. */
   SCATTERED_COLUMNS = 8,
   STACKED_ENTRIES = 64,
+  MAPPED_AT_ONCE = 16,
   /* Narrower rows cost less to copy twice than one gap at a time. */
   NARROWEST_GAP_ROW = 256,
 };
@@ -112,16 +113,30 @@ static void sum_run(const groups *work, const slab *part, run span, char *buffer
   if (span.is_last && work->copies_gaps) copy_gap(work, part, (uint64_t)span.target + 1, span.stop);
 }
 
+/* A prefetch waits for its page to be looked up, and those of a burst wait together. Keeps the
+ * entries before `*mapped` some way ahead of `next`. */
+static void map_pages(const term_rows *terms, const entry *entries, int64_t next, int64_t *mapped) {
+  if (*mapped > next + MAPPED_AT_ONCE) return;
+  const int64_t begin = max64(*mapped, next);
+  *mapped = min64(terms->count, begin + MAPPED_AT_ONCE);
+  for (int64_t i = begin; i < *mapped; i++)
+    prefetch(terms->at, (int64_t)(entries[i].position * (uint64_t)terms->step));
+}
+
 /* The runs that start among the entries [begin, end). */
 static void sum_slab(const groups *work, const slab *part, int64_t begin, int64_t end) {
   _Alignas(CACHE_LINE) char buffer[SLAB_BYTES];
   const entry *entries = work->entries;
   const int64_t count = part->terms.count;
   if (begin == 0 && work->copies_gaps) copy_gap(work, part, 0, 0);
+  /* Narrower rows are prefetched far enough ahead for that to happen anyway. */
+  const bool maps = part->terms.ahead < MOST_ROWS_AHEAD;
+  int64_t mapped = begin;
   int64_t first = first_from(entries, 0, begin, entries[begin].target);
   for (int64_t at = begin, stop; at < end; at = stop) {
     const uint64_t target = read_once(&entries[at].target);
     if (target >= work->job->index.axis.size) return;
+    if (maps) map_pages(&part->terms, entries, at, &mapped);
     const int64_t into_run = (at - first) % RUN, limit = min64(count, at - into_run + RUN);
     for (stop = at + 1; stop < limit && entries[stop].target == target;)
       stop++;
