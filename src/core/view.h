@@ -37,6 +37,12 @@ tsv_status tsv_refuse_descriptor(const char *operation, const char *name, const 
     __attribute__((cold));
 tsv_status tsv_describe_strides(const char *operation, const DLTensor *tensor, view *result);
 
+/* Tells compilers and analysers that a status is never TSV_OK. */
+static inline tsv_status failure(tsv_status status) {
+  if (status == TSV_OK) __builtin_unreachable();
+  return status;
+}
+
 /* Returns false, with the view half made, for a shape that is refused or empty. */
 static inline bool set_usual_shape(view *result, int rank, const int64_t *shape) {
   int64_t count = 1;
@@ -59,9 +65,9 @@ INLINED tsv_status tsv_describe(const char *caller, const char *name, const DLTe
                                 view *result) {
   if (!tensor || (unsigned)tensor->ndim > TSV_MAX_RANK || (!tensor->shape && tensor->ndim) ||
       tensor->byte_offset > INT64_MAX)
-    return tsv_refuse_descriptor(caller, name, tensor);
+    return failure(tsv_refuse_descriptor(caller, name, tensor));
   const tsv_dtype dtype = dtype_of(tensor->dtype);
-  if (dtype == TSV_NO_DTYPE) return tsv_refuse_descriptor(caller, name, tensor);
+  if (dtype == TSV_NO_DTYPE) return failure(tsv_refuse_descriptor(caller, name, tensor));
 
   result->name = name;
   result->present = true;
