@@ -5,8 +5,10 @@ include(CMakePackageConfigHelpers)
 set(package_folder ${CMAKE_INSTALL_LIBDIR}/cmake/tensieve)
 install(TARGETS tensieve_shared tensieve_static tensieve_headers EXPORT tensieve-targets)
 install(DIRECTORY include/tensieve TYPE INCLUDE)
-install(FILES ${TENSIEVE_DLPACK_INCLUDE_DIR}/dlpack/dlpack.h
-        DESTINATION ${CMAKE_INSTALL_INCLUDEDIR}/tensieve)
+# In a folder of its own, so that it replaces no other package's dlpack.h.
+set(bundled_folder ${CMAKE_INSTALL_INCLUDEDIR}/tensieve/bundled)
+install(DIRECTORY ${TENSIEVE_DLPACK_INCLUDE_DIR}/dlpack DESTINATION ${bundled_folder})
+target_include_directories(tensieve_headers INTERFACE $<INSTALL_INTERFACE:${bundled_folder}>)
 
 install(EXPORT tensieve-targets NAMESPACE tensieve:: DESTINATION ${package_folder})
 # A later release runs every program that an earlier one did.
