@@ -208,6 +208,20 @@ def test_autocast(graph, device, dtype):
     assert counts.served["log_softmax_backward"] == 1
 
 
+def test_a_subclass_does_not_see_inside_the_backward_pass():
+    class Reversed(torch.Tensor):
+        @classmethod
+        def __torch_function__(cls, function, types, args=(), kwargs=None):
+            with torch._C.DisableTorchFunctionSubclass():
+                result = function(*args, **(kwargs or {}))
+                return result.flip(0) if function is torch.Tensor.flatten else result
+
+    x = torch.zeros(2, requires_grad=True)
+    with accelerate(strict=True):
+        x[torch.tensor([0, 1]).as_subclass(Reversed)].backward(torch.tensor([1.0, 2.0]))
+    assert x.grad.tolist() == [1, 2]
+
+
 def test_autograd_sees_a_write_in_place():
     y = torch.ones(2, requires_grad=True).exp()
     with accelerate(strict=True):

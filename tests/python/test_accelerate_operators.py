@@ -9,6 +9,7 @@ torch = pytest.importorskip("torch")
 from torch.nn import functional  # noqa: E402
 from torch.testing import assert_close, make_tensor  # noqa: E402
 
+from kinds import run_script  # noqa: E402
 from tensieve.torch import accelerate  # noqa: E402
 
 aten = torch.ops.aten
@@ -101,6 +102,9 @@ SERVED = {
         "out": lambda t: torch.index_add(t.x, 0, t.index, t.source, out=t.new(5, 4)),
         "out is x": lambda t: torch.index_add(t.x, 0, t.index, t.source, out=t.x),
         "out is resized": lambda t: torch.index_add(t.x, 0, t.index, t.source, out=t.new(0)),
+        "out is a view of x": lambda t: torch.index_add(t.x, 0, t.index, t.source, out=t.x[:]),
+        "columns of one matrix": lambda t: t.source[:, :2].index_add_(0, t.index, t.source[:, 2:]),
+        "expanded from beside": lambda t: t.x[1:].index_add_(0, t.index, t.x[0].expand(6, 4)),
         "one storage": lambda t: (y := t.new(9))[:4].index_add_(0, t.index[:5], y[4:]),
     },
     "scatter_add": {
@@ -154,7 +158,10 @@ PASSED_ON = {
     },
     "scatter_add": {"empty": lambda t: t.x.scatter_add(0, t.wide[:0], t.source)},
     "scatter_reduce": {"maximum": lambda t: reduce(t, "amax", False)},
-    "index_put": {"assignment": lambda t: t.x.index_put_((t.index[:2],), t.source[:2])},
+    "index_put": {
+        "assignment": lambda t: t.x.index_put_((t.index[:2],), t.source[:2]),
+        "empty indices": lambda t: put(t.x, (t.index[:0], t.index[:0]), t.source[0, 0]),
+    },
 }
 
 REFUSED_BY_STRICT = {
@@ -302,6 +309,19 @@ def test_a_bad_value_is_raised_by_the_next_call_on_a_gpu(name):
         with pytest.raises((IndexError, ValueError), match="An earlier call"):
             inputs.x.log_softmax(0)
         assert inputs.x.log_softmax(0).isfinite().all()
+
+
+@pytest.mark.gpu
+def test_a_short_source_found_by_waiting_is_not_passed_on():
+    script = """
+        import pytest, torch
+        from tensieve.torch import accelerate
+        x = torch.ones(4, device="cuda")
+        with accelerate(), pytest.raises(ValueError, match="selects 4 elements"):
+            x.masked_scatter(x > 0, x[:1])
+        assert x.sum() == 4
+    """
+    run_script(script, TENSIEVE_SYNC="1")
 
 
 def test_a_mean_of_more_terms_than_float16_can_count(device):

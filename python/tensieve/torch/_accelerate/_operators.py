@@ -21,7 +21,8 @@ def _reduces_in_order(x: Tensor, dim: int, index: Tensor, source: Tensor, reduce
 
 
 def _adds_values(x: Tensor, indices: Any, values: Tensor, *flags: bool) -> bool:
-    return bool(flags) and flags[0] and x.numel() > 0 and values.numel() > 0
+    tensors = (x, values, *(index for index in indices if index is not None))
+    return bool(flags) and flags[0] and all(tensor.numel() for tensor in tensors)
 
 
 def _has_gradient(grad: Tensor, *arguments: Any) -> bool:

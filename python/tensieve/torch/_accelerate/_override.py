@@ -36,7 +36,8 @@ _thread = _ThreadState()
 
 def _found_late(error: Exception, x: Tensor) -> bool:
     """Such an error was raised after the write, or belongs to an earlier call and has a note."""
-    return hasattr(error, "__notes__") or (x.is_cuda and isinstance(error, IndexError))
+    bad_data = isinstance(error, IndexError) or "the mask selects" in str(error)
+    return hasattr(error, "__notes__") or (x.is_cuda and bad_data)
 
 
 class _Kernel:
@@ -50,6 +51,11 @@ class _Kernel:
     def run(self, keys: object, *arguments: Any, **options: Any) -> Any:
         if _thread.in_pytorch:
             return self.original.call_boxed(keys, *arguments, **options)
+        # A backward pass arrives with these hooks on, and PyTorch's kernels never run them.
+        with torch._C.DisableTorchFunction():
+            return self.route(keys, arguments, options)
+
+    def route(self, keys: object, arguments: tuple[Any, ...], options: dict[str, Any]) -> Any:
         try:
             result = self.serve(arguments, options)
         except (Declined, *_REFUSALS) as error:
@@ -79,7 +85,7 @@ class _Kernel:
             return self.operator.serve(*arguments, **options)
         elif self.operator.accumulates(*arguments):
             out = options["out"] if options["out"].numel() else options["out"].resize_(x.shape)
-            others = arguments[1:] if out is x else arguments
+            others = arguments[1:] if out.is_set_to(x) else arguments
         else:
             out, others = options["out"], arguments
 

@@ -37,8 +37,14 @@ def require_apart(out: Tensor, arguments: Iterable[object]) -> None:
     """Declines an overlap, which the library would allow and PyTorch refuses."""
     for other in arguments:
         if isinstance(other, Tensor) and share_storage(out, other):
-            start = other.data_ptr() - out.data_ptr()
-            require(start >= out.nbytes or start <= -other.nbytes, "the output overlaps an input")
+            require(not _seen_to_overlap(out, other), "the output overlaps an input")
+
+
+def _seen_to_overlap(a: Tensor, b: Tensor) -> bool:
+    """Like PyTorch, this judges only dense tensors: two columns of one matrix may interleave."""
+    is_dense = torch.ops.aten.is_non_overlapping_and_dense.default
+    start = b.data_ptr() - a.data_ptr()
+    return a is b or (-b.nbytes < start < a.nbytes and is_dense(a) and is_dense(b))
 
 
 def at_least_1d(x: Tensor) -> Tensor:
