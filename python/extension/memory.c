@@ -156,6 +156,12 @@ PyObject *py_allocate_capsule(PyObject *Py_UNUSED(module), PyObject *values) {
   const DLDevice device = {(DLDeviceType)device_type, device_id};
   block *memory = PyErr_Occurred() ? NULL : obtain_block(device, bytes);
   if (!memory) return NULL;
+  /* The library gives ordinary memory in place of pinned or managed memory. */
+  if (!py_same_device(memory->storage.device, device)) {
+    drop_share(memory);
+    return PyErr_Format(PyExc_NotImplementedError, "cannot allocate on DLPack device (%d, %d)",
+                        device_type, device_id);
+  }
   describe_tensor(memory, &shape, dtype);
   return Py_BuildValue("Ns", new_capsule(memory, true, 0), tsv_device_name(device));
 }

@@ -141,9 +141,10 @@ def test_a_capsule_follows_dlpack(example):
     assert (shared.version[0], shared.shape[:2], shared.strides[:2]) == (1, [4, 6], [6, 1])
     assert (shared.flags, copied.flags) == (0, 2)
     assert shared.data == again.data != copied.data
-    for options in ({"dl_device": (1, 0), "copy": False}, {"dl_device": (7, 0)}):
+    host, unknown, pinned = (1, 0), (7, 0), (3, 0)
+    for device, copy in ((host, False), (unknown, None), (pinned, None)):
         with pytest.raises(BufferError):
-            x.__dlpack__(**options)
+            x.__dlpack__(dl_device=device, copy=copy)
 
 
 def test_a_consumer_keeps_the_memory_alive(own):
