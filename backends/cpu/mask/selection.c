@@ -100,6 +100,7 @@ static void clip_bits(block_bits *bits, int64_t most) {
   for (int64_t i = 0; i * WORD_BITS < bits->length; i++) {
     uint64_t *word = &bits->words[i];
     if (bits->set == most) *word = 0;
+    // NOLINTNEXTLINE(*.CallAndMessage): the analyser loses count of the words that were written
     while (bits->set + count_bits(*word) > most)
       *word ^= (uint64_t)1 << (WORD_BITS - 1 - __builtin_clzll(*word));
     bits->set += count_bits(*word);
