@@ -97,7 +97,8 @@ TSV_API size_t tsv_dtype_size(tsv_dtype dtype);
 typedef void (*tsv_task)(int64_t begin, int64_t end, void *arg);
 
 /* Where and with what a call runs. NULL in place of a context, or zero in a field, is the default.
- * Like each struct here that may grow, it begins with its own size:
+ * Like each struct here that may grow, it begins with its own size, and a field that a later
+ * release adds starts past that size, never in the padding:
  *
  *     tsv_context context = {.struct_size = sizeof context, .stream = stream}; */
 typedef struct tsv_context {
@@ -158,7 +159,8 @@ TSV_API tsv_status tsv_load_plugin(const char *path);
  * the context's stream is being captured in a graph, the record is left for later. */
 TSV_API tsv_status tsv_poll(const tsv_context *context, DLDevice device);
 
-/* Waits for the context's stream, or for the whole device if `context` is NULL, and then polls. */
+/* Waits for the context's stream, and then polls. Here alone NULL is not the same as a zeroed
+ * context: it waits for the whole device. */
 TSV_API tsv_status tsv_synchronize(const tsv_context *context, DLDevice device);
 
 /* ---- Making tensors -------------------------------------------------------------------------- */
