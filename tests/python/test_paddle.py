@@ -258,6 +258,31 @@ def test_a_change_to_a_saved_tensor_is_noticed():
             out.sum().backward()
 
 
+def test_a_second_pass_through_a_call_raises():
+    """Paddle itself would crash."""
+    (x,) = leaves([(3, 4)])
+    outs = [tp.masked_fill(x, MASK, x[0]), tp.log_softmax(x)]
+    outs.append(tp.target_log_prob(x, INDEX[:3].abs(), entropy=True).entropy)
+    outs += paddle.grad(tp.index_select(x, INDEX).sin().sum(), x, create_graph=True)
+    for loss in (out.sum() for out in outs):
+        assert_close(*(paddle.grad(loss, x, retain_graph=True) for _ in range(2)))
+        loss.backward(retain_graph=True)
+        with pytest.raises(OSError, match="has freed this call"):
+            loss.backward()
+
+
+def test_a_mask_or_index_cast_from_a_recording_tensor():
+    def gradient(cut):
+        (x,) = leaves([(3, 4)])
+        kept, index = cut(x.clip(0)), cut(x[:, 0].abs().clip(0, 2)).astype("int64")
+        logits = tp.index_select(tp.masked_fill(x, kept, 1), index)
+        scores = tp.target_log_prob(logits, index, mask=kept.astype("bool"), entropy=True)
+        scores.entropy.sum().backward()
+        return [x.grad]
+
+    assert_close(gradient(lambda tensor: tensor), gradient(paddle.Tensor.detach), 0)
+
+
 def test_a_graph_that_is_dropped_frees_what_it_saved():
     logits = leaves([(3, 4)])[0] * 1
     outs = [tp.log_softmax(logits), *tp.target_log_prob(logits, None, entropy=True)[1:]]

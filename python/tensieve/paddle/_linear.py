@@ -11,7 +11,7 @@ from paddle.autograd import PyLayer
 
 from .. import _native
 from ._amp import amp_cast, cast
-from ._autograd import check_tensors, dynamic, is_recording, restore, save
+from ._autograd import Ticket, check_tensors, constant, dynamic, is_recording, record, restore, save
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,6 +25,7 @@ class _Map:
     transpose: Callable[..., Sequence[Tensor | None]]
 
     def __call__(self, key: Tensor | None, *inputs: Tensor) -> Tensor:
+        key = constant(key)
         if not is_recording(*inputs):
             return self.apply(key, *inputs)
         wanted = [not each.stop_gradient for each in inputs]
@@ -32,7 +33,8 @@ class _Map:
         recorded = [each for each in inputs if not each.stop_gradient]
         if len(recorded) > 1:
             recorded.insert(0, _Anchor.apply(*recorded))
-        out: Tensor = _Forward.apply(call, partial(self.apply, key, *inputs), key, recorded)
+        compute = partial(self.apply, key, *inputs)
+        out: Tensor = record(_Forward, self.name, call, compute, key, recorded)
         return out
 
 
@@ -74,18 +76,23 @@ class _Anchor(PyLayer):  # type: ignore[misc]
 class _Forward(PyLayer):  # type: ignore[misc]
     @staticmethod
     def forward(
-        ctx: Any, call: _Call, compute: Callable[[], Tensor], key: Tensor | None, _: list[Tensor]
+        ctx: Any,
+        ticket: Ticket,
+        call: _Call,
+        compute: Callable[[], Tensor],
+        key: Tensor | None,
+        _: list[Tensor],
     ) -> Tensor:
         ctx.call = call
-        save(ctx, key)
+        save(ctx, ticket, key)
         return compute()
 
     @staticmethod
     def backward(ctx: Any, out_grad: Tensor) -> Any:
         call: _Call = ctx.call
-        (key,) = restore(ctx, call.map.name)
+        (key,) = restore(ctx)
         if is_recording(out_grad):
-            found = _Transposed.apply(call, key, out_grad)
+            found = record(_Transposed, call.map.name, call, key, out_grad)
         else:
             found = call.gradients(key, out_grad)
         gradients = [found] if isinstance(found, Tensor) else list(found)
@@ -96,15 +103,15 @@ class _Forward(PyLayer):  # type: ignore[misc]
 
 class _Transposed(PyLayer):  # type: ignore[misc]
     @staticmethod
-    def forward(ctx: Any, call: _Call, key: Tensor | None, out_grad: Tensor) -> Any:
+    def forward(ctx: Any, ticket: Ticket, call: _Call, key: Tensor | None, out_grad: Tensor) -> Any:
         ctx.call = call
-        save(ctx, key)
+        save(ctx, ticket, key)
         return tuple(call.gradients(key, out_grad))
 
     @staticmethod
     def backward(ctx: Any, *upstream: Tensor) -> Any:
         call: _Call = ctx.call
-        (key,) = restore(ctx, call.map.name)
+        (key,) = restore(ctx)
         remaining, like = iter(upstream), upstream[0]
         inputs = [
             next(remaining) if wanted else paddle.zeros(shape, like.dtype, device=like.place)

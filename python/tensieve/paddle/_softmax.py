@@ -9,7 +9,7 @@ from paddle.autograd import PyLayer
 from .. import _native
 from .._types import LogProbs
 from ._amp import amp_types, cast, is_amp_on
-from ._autograd import check_tensors, dynamic, is_recording, restore, save
+from ._autograd import Ticket, check_tensors, constant, dynamic, is_recording, record, restore, save
 
 _NARROW_TYPES = (paddle.float16, paddle.bfloat16)
 _as_dtype: Any = paddle.base.framework.convert_np_dtype_to_dtype_
@@ -22,17 +22,17 @@ def _refuse_second_derivative(operation: str) -> None:
 
 class _LogSoftmax(PyLayer):  # type: ignore[misc]
     @staticmethod
-    def forward(ctx: Any, x: Tensor, axis: int, dtype: Any) -> Tensor:
+    def forward(ctx: Any, ticket: Ticket, x: Tensor, axis: int, dtype: Any) -> Tensor:
         y = _native.log_softmax(x, axis, dtype=dtype)
         ctx.axis, ctx.x_dtype = axis, x.dtype
         # `y` itself would hold this layer, which holds `y`, and neither would ever be freed.
-        save(ctx, y.detach())
+        save(ctx, ticket, y.detach())
         return y
 
     @staticmethod
     def backward(ctx: Any, y_grad: Tensor) -> Tensor:
         _refuse_second_derivative("log_softmax")
-        y: Tensor = restore(ctx, "log_softmax")[0]
+        y: Tensor = restore(ctx)[0]
         return _native.log_softmax_grad(y, y_grad, ctx.axis, dtype=ctx.x_dtype)
 
 
@@ -52,7 +52,7 @@ def log_softmax(x: Tensor, axis: int = -1, dtype: Any = None, name: str | None =
         x = _cast_unless_widened(x, result)
     if not is_recording(x):
         return _native.log_softmax(x, axis, dtype=result)
-    y: Tensor = _LogSoftmax.apply(x, axis, result)
+    y: Tensor = record(_LogSoftmax, "log_softmax", x, axis, result)
     return y
 
 
@@ -65,11 +65,13 @@ class _TargetLogProb(PyLayer):  # type: ignore[misc]
     """Makes finished results depend on the logits. Paddle looks for no tensor inside a dict."""
 
     @staticmethod
-    def forward(ctx: Any, logits: Tensor, options: dict[str, Any], results: dict[str, Any]) -> Any:
+    def forward(
+        ctx: Any, ticket: Ticket, logits: Tensor, options: dict[str, Any], results: dict[str, Any]
+    ) -> Any:
         ctx.has_entropy = results["entropy"] is not None
         ctx.numbers = {key: each for key, each in options.items() if not isinstance(each, Tensor)}
         ctx.names = [key for key in options if key not in ctx.numbers]
-        save(ctx, logits, results["stats"], *(options[key] for key in ctx.names))
+        save(ctx, ticket, logits, results["stats"], *(options[key] for key in ctx.names))
         ctx.set_materialize_grads(False)
         return tuple(results[key] for key in ("log_prob", "entropy") if results[key] is not None)
 
@@ -77,7 +79,7 @@ class _TargetLogProb(PyLayer):  # type: ignore[misc]
     def backward(ctx: Any, *upstream: Tensor | None) -> Tensor:
         _refuse_second_derivative("target_log_prob")
         logits: Tensor
-        logits, stats, *tensors = restore(ctx, "target_log_prob")
+        logits, stats, *tensors = restore(ctx)
         options = ctx.numbers | dict(zip(ctx.names, tensors, strict=True))
         target = options.pop("target")
         log_prob_grad = None if target is None else upstream[0]
@@ -109,15 +111,15 @@ def target_log_prob(
     if isinstance(temperature, Tensor) and is_recording(temperature):
         raise RuntimeError("target_log_prob: temperature has no gradient; detach it")
     options: dict[str, Any] = {
-        "target": target,
-        "mask": mask,
+        "target": constant(target),
+        "mask": constant(mask),
         "temperature": temperature,
         "ignore_index": ignore_index,
     }
     results: LogProbs[Tensor] = _native.target_log_prob(logits.detach(), **options, entropy=entropy)
     if not is_recording(logits) or (target is None and not entropy):
         return results
-    found = _TargetLogProb.apply(logits, options, results._asdict())
+    found = record(_TargetLogProb, "target_log_prob", logits, options, results._asdict())
     scores = [found] if isinstance(found, Tensor) else found
     return results._replace(
         log_prob=None if target is None else scores[0], entropy=scores[-1] if entropy else None
