@@ -189,6 +189,7 @@ X, INDEX = np.zeros((2, 3), "float32"), np.int32([0, 1])
         (ValueError, "rank is 33", lambda: tj.log_softmax(np.zeros((1,) * 33))),
         (ValueError, r"target has shape \(\)", lambda: tj.target_log_prob(X, 0)),
         (ValueError, "temperature is 0", lambda: tj.target_log_prob(X, INDEX, temperature=0)),
+        (ValueError, "is -1", lambda: tj.target_log_prob(X, INDEX, temperature=np.float32(-1))),
     ],
 )
 def test_what_tracing_can_tell_is_refused_then(error, message, call):

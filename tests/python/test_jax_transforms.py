@@ -127,6 +127,15 @@ def test_stats_have_derivatives():
     assert_close(*both(normal((3, 5))))
 
 
+def test_the_formulas_promote_no_rank():
+    def log_prob(x):
+        return tj.target_log_prob(x, jnp.array([0, 2])).log_prob
+
+    x = normal((2, 3))
+    with jax.numpy_rank_promotion("raise"):
+        assert_close(*jax.jit(lambda x: [jax.jacfwd(log_prob)(x), jax.jacrev(log_prob)(x)])(x))
+
+
 def test_the_gradient_of_a_temperature_is_refused():
     def log_prob(temperature):
         return tj.target_log_prob(normal(5), 2, temperature=temperature).log_prob

@@ -1,6 +1,7 @@
 """Token log-probabilities. The value and the gradient are the library's, as in log-softmax."""
 
 import math
+import numbers
 import operator
 from dataclasses import replace
 from functools import partial
@@ -37,7 +38,8 @@ def _scores(
     divisor = jnp.where(total == 0, 1, total)
     log_prob = -jnp.log(divisor)
     if target is not None:
-        chosen = (jnp.arange(x.shape[-1], dtype=target.dtype) == target[..., None]) & ~left_out
+        columns = jax.lax.broadcasted_iota(target.dtype, x.shape, x.ndim - 1)
+        chosen = (columns == target[..., None]) & ~left_out
         log_prob = jnp.where(chosen, z + log_prob[..., None], 0).sum(-1)
     stats = jnp.stack(jnp.broadcast_arrays(peak, total, moment), -1)
     return [log_prob, jnp.log(divisor) - moment / divisor, stats]
@@ -124,8 +126,8 @@ def target_log_prob(
     It is always safe, but costs a copy if the logits are needed later or are an argument of the
     compiled function that is not donated.
     """
-    is_number = isinstance(temperature, int | float)
-    if isinstance(temperature, int | float) and not 0 < temperature < math.inf:
+    is_number = isinstance(temperature, numbers.Real)
+    if isinstance(temperature, numbers.Real) and not 0 < float(temperature) < math.inf:
         raise ValueError(f"{_NAME}: temperature is {temperature}; it must be positive and finite")
     ignored = None if ignore_index is None else operator.index(ignore_index)
     options = Options(ignore_index=ignored, in_place=bool(inplace_backward))
