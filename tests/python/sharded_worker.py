@@ -131,14 +131,15 @@ def check_compiled(device, start, end):
     split = distribute_tensor(logits, mesh, [Shard(1)])
 
     def objective(logits, target, **options):
-        log_prob, entropy, _ = target_log_prob(logits, target, entropy=not options, **options)
-        return log_prob.sum() if entropy is None else (log_prob + 2 * entropy).sum()
+        log_prob, entropy, stats = target_log_prob(logits, target, entropy=not options, **options)
+        return log_prob.sum() if entropy is None else (log_prob + 2 * entropy).sum(), stats
 
     compiled = torch.compile(objective, fullgraph=True, backend="aot_eager")
     for given, options in [(logits[:, start:end], shard), (split, {})]:
         leaf, results = given.detach().requires_grad_(), []
         for function in (compiled, objective):
-            loss = function(leaf * 1, target, **options)
+            loss, stats = function(leaf * 1, target, **options)
+            assert not stats.requires_grad
             (gradient,) = torch.autograd.grad(loss, leaf)
             results.append((loss, gradient if options else gradient.to_local()))
         assert_close(*results)

@@ -125,7 +125,9 @@ def target_log_prob(
         with torch.autograd.graph.disable_saved_tensors_hooks(_HOOKS_REFUSED):
             return LogProbs(*function.apply(*arguments, shard, given.detach()))
     if shard is not None:
-        return LogProbs(*function.apply(*arguments, shard, None))
+        log_prob, row_entropy, stats = function.apply(*arguments, shard, None)
+        # After a result that is None, the compiler loses the mark that `stats` has no gradient.
+        return LogProbs(log_prob, row_entropy, stats.detach())
     return LogProbs(*LOG_PROB.call(*arguments))
 
 
