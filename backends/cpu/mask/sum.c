@@ -175,7 +175,7 @@ OUT_OF_LINE void take_line_of_runs(const job *work, worker *self) {
                      .terms_ahead = work->step[TERMS]};
   const line sums = {.terms = self->buffers[0], .length = length_at(work, &self->place)};
   ISA(sum_each_line)(work->dtype, &runs, sums.length, self->buffers[0]);
-  ISA(tally_add)(&self->sum, adding_type(work->dtype), &sums, 1);
+  ISA(tally_add)(&self->sum, sum_kind(work->dtype), &sums, 1);
   pass_lines(work, &self->place, 1);
 }
 
@@ -313,7 +313,7 @@ static int pick_line_axis(const int64_t *shape, int rank) {
 }
 
 static int64_t longest_line(const job *work) {
-  return elements_in(TALLY_BYTES, term_width(adding_type(work->dtype)));
+  return elements_in(TALLY_BYTES, sum_width(work->dtype));
 }
 
 static void number_lines(job *work, const tsv_masked_sum_plan *plan) {
@@ -391,14 +391,14 @@ static tsv_status reserve_parts(const tsv_call *call, const job *work, output *o
                                 int64_t pieces) {
   if (out->parts == 1) return TSV_OK;
   const int64_t sums = out->folded ? 1 : work->line_length;
-  out->pitch = round_up(sums * term_width(adding_type(work->dtype)), CACHE_LINE);
+  out->pitch = round_up(sums * sum_width(work->dtype), CACHE_LINE);
   return call->scratch(call, (size_t)(pieces * out->pitch), (void **)&out->partials);
 }
 
 tsv_status ISA(masked_sum)(const tsv_call *call, const void *untyped) {
   const tsv_masked_sum_plan *plan = untyped;
   job work;
-  work.dtype = term_type(plan->dtype);
+  work.dtype = kind_of(plan->dtype);
   work.width = term_width(work.dtype);
   work.sum_masked = plan->sum_masked;
   number_lines(&work, plan);

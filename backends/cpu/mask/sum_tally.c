@@ -12,7 +12,7 @@ typedef uint8_t lanes_of_1 __attribute__((vector_size(MATH_BYTES)));
 typedef uint16_t lanes_of_2 __attribute__((vector_size(MATH_BYTES)));
 
 ALWAYS_INLINE vu32 add(tsv_dtype dtype, vu32 a, vu32 b) {
-  switch (adding_type(dtype)) {
+  switch (sum_kind(dtype)) {
   case TSV_BOOL: return a | b;
   case TSV_UINT8: return (vu32)((lanes_of_1)a + (lanes_of_1)b);
   case TSV_UINT16: return (vu32)((lanes_of_2)a + (lanes_of_2)b);
@@ -23,14 +23,14 @@ ALWAYS_INLINE vu32 add(tsv_dtype dtype, vu32 a, vu32 b) {
   }
 }
 
-ALWAYS_INLINE int lanes_of(tsv_dtype dtype) { return MATH_BYTES / term_width(adding_type(dtype)); }
+ALWAYS_INLINE int lanes_of(tsv_dtype dtype) { return MATH_BYTES / sum_width(dtype); }
 
 /* `count` terms from place `i` in the adding type, with zeros for those that do not count. */
 ALWAYS_INLINE vu32 load_terms(tsv_dtype dtype, bool masked, const line *from, int64_t i,
                               int64_t count) {
   const char *at = from->terms + i * term_width(dtype);
-  const vu32 terms = adding_type(dtype) == TSV_FLOAT32 ? (vu32)f32_load(dtype, at, count)
-                                                       : bits_load(at, count * term_width(dtype));
+  const vu32 terms = sum_kind(dtype) == TSV_FLOAT32 ? (vu32)f32_load(dtype, at, count)
+                                                    : bits_load(at, count * term_width(dtype));
   if (!masked) return terms;
   const char *mask = from->mask + i;
   vu32 padded;
@@ -38,7 +38,7 @@ ALWAYS_INLINE vu32 load_terms(tsv_dtype dtype, bool masked, const line *from, in
     padded = bits_load(mask, count);
     mask = (const char *)&padded;
   }
-  return keep_wanted(terms, mask, from->wanted, term_width(adding_type(dtype)));
+  return keep_wanted(terms, mask, from->wanted, sum_width(dtype));
 }
 
 ALWAYS_INLINE void step_down(line *from, bool masked) {
@@ -134,7 +134,7 @@ static void carry(tally *sums) {
 }
 
 void ISA(tally_start)(tally *sums, tsv_dtype dtype, bool folded, int64_t length) {
-  sums->dtype = adding_type(dtype);
+  sums->dtype = sum_kind(dtype);
   sums->folded = folded;
   sums->carried = false;
   sums->recent_lines = 0;
@@ -186,10 +186,10 @@ void ISA(tally_add)(tally *sums, tsv_dtype dtype, const line *terms, int64_t cou
 }
 
 ALWAYS_INLINE void sum_each_line(line from, int64_t count, char *sums, tsv_dtype dtype) {
-  const int width = term_width(adding_type(dtype));
+  const int width = sum_width(dtype);
   for (int64_t i = 0; i < count; i++) {
     if (i) step_down(&from, false);
-    const vu32 sum = add_lanes(adding_type(dtype), fold_line(dtype, false, from));
+    const vu32 sum = add_lanes(sum_kind(dtype), fold_line(dtype, false, from));
     memcpy(sums + i * width, &sum, (size_t)width);
   }
 }

@@ -2,6 +2,7 @@
 #ifndef TSV_CPU_MASK_SUM_TALLY_H
 #define TSV_CPU_MASK_SUM_TALLY_H
 
+#include "common/kind.h"
 #include "copy/bytes.h"
 #include "vec/math.h"
 
@@ -40,39 +41,13 @@ typedef struct tally {
   vu32 recent[TALLY_VECTORS], total[TALLY_VECTORS], excess[TALLY_VECTORS];
 } tally;
 
-/* The type that stands for `dtype` here: a sign makes no difference to a sum that wraps. */
-static inline tsv_dtype term_type(tsv_dtype dtype) {
-  switch (dtype) {
-  case TSV_INT8: return TSV_UINT8;
-  case TSV_INT16: return TSV_UINT16;
-  case TSV_INT32: return TSV_UINT32;
-  case TSV_INT64: return TSV_UINT64;
-  default: return dtype;
-  }
-}
-
-ALWAYS_INLINE tsv_dtype adding_type(tsv_dtype dtype) {
-  return dtype == TSV_FLOAT16 || dtype == TSV_BFLOAT16 ? TSV_FLOAT32 : dtype;
-}
-
-ALWAYS_INLINE int term_width(tsv_dtype dtype) {
-  switch (dtype) {
-  case TSV_BOOL:
-  case TSV_UINT8: return 1;
-  case TSV_UINT16: return 2;
-  case TSV_UINT32: return 4;
-  case TSV_UINT64: return 8;
-  default: return float_width(dtype);
-  }
-}
-
 /* Zeroes the elements whose mask byte has not the truth `wanted`. */
 ALWAYS_INLINE vu32 keep_wanted(vu32 terms, const char *mask, bool wanted, int width) {
   const vu32 none = {0}, flip = none - (uint32_t)wanted;
   return terms & ((vu32)bytes_select(mask, (vbytes)none, (vbytes)~none, width) ^ flip);
 }
 
-/* Each `dtype` below is a term_type. */
+/* Each `dtype` below is a kind. */
 
 void ISA(tally_start)(tally *sums, tsv_dtype dtype, bool folded, int64_t length);
 void ISA(tally_add)(tally *sums, tsv_dtype dtype, const line *terms, int64_t count);
