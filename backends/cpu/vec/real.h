@@ -47,7 +47,6 @@ enum { REAL_BYTES = REAL_BITS / 8, LANES = MATH_BYTES / REAL_BYTES };
 #define vselect REAL(select)
 #define unmasked_lanes REAL(unmasked)
 
-ALWAYS_INLINE vreal vload(const real *from) { return load_as(REAL_DTYPE, from, LANES); }
 ALWAYS_INLINE void vstore(real *to, vreal value) { store_as(REAL_DTYPE, to, value, LANES); }
 
 ALWAYS_INLINE vmask first_lanes(int64_t count) {
@@ -65,6 +64,5 @@ ALWAYS_INLINE real fold_lanes(vreal lanes, bool maximum) {
 }
 
 ALWAYS_INLINE real sum_lanes(vreal lanes) { return fold_lanes(lanes, false); }
-ALWAYS_INLINE real max_lanes(vreal lanes) { return fold_lanes(lanes, true); }
 
 #endif
