@@ -3,35 +3,39 @@
 
 #include <pthread.h>
 #include <stdatomic.h>
-#include <unistd.h>
 
 enum { MAX_DEVICES = 256 };
 
-/* The accelerators that calls have run on, and the process that made them: a forked child cannot
- * wait for its parent's work. */
-static struct {
-  DLDevice device;
-  pid_t process;
-} used[MAX_DEVICES];
-static atomic_int
-    used_count; /* raised only once the entry is whole, so that reading takes no lock */
+/* The accelerators that this process's calls have run on. The count rises only once an entry is
+ * whole, so that reading takes no lock. */
+static DLDevice used[MAX_DEVICES];
+static atomic_int used_count;
+static pthread_mutex_t used_lock = PTHREAD_MUTEX_INITIALIZER;
+
+/* A forked child cannot wait for its parent's work, and another thread may have held the lock. */
+static void forget_devices(void) {
+  used_count = 0;
+  pthread_mutex_init(&used_lock, NULL);
+}
+
+static void watch_forks(void) { pthread_atfork(NULL, NULL, forget_devices); }
 
 static bool is_noted(DLDevice device) {
   for (int i = 0; i < used_count; i++)
-    if (py_same_device(used[i].device, device)) return true;
+    if (py_same_device(used[i], device)) return true;
   return false;
 }
 
 void py_note_device(DLDevice device) {
-  static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+  static pthread_once_t watching = PTHREAD_ONCE_INIT;
   if (is_noted(device)) return;
-  pthread_mutex_lock(&lock);
+  pthread_once(&watching, watch_forks);
+  pthread_mutex_lock(&used_lock);
   if (!is_noted(device) && used_count < MAX_DEVICES) {
-    used[used_count].device = device;
-    used[used_count].process = getpid();
+    used[used_count] = device;
     used_count++;
   }
-  pthread_mutex_unlock(&lock);
+  pthread_mutex_unlock(&used_lock);
 }
 
 static bool wait_for(DLDevice device) {
@@ -49,7 +53,7 @@ static PyObject *synchronize(PyObject *Py_UNUSED(module), PyObject *values, PyOb
   DLDevice device;
   if (name && !(py_check(tsv_device_from_name(name, &device)) && wait_for(device))) return NULL;
   for (int i = 0; !name && i < used_count; i++)
-    if (used[i].process == getpid() && !wait_for(used[i].device)) return NULL;
+    if (!wait_for(used[i])) return NULL;
   Py_RETURN_NONE;
 }
 
