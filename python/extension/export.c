@@ -136,8 +136,7 @@ static bool from_capsule(PyObject *object, PyObject *capsule, py_operand *operan
   return from_dltensor(&managed->dl_tensor, operand);
 }
 
-/* A framework explains a refusal in terms of its own internals. A stranger's reason is left alone.
- */
+/* A framework explains a refusal in terms of its internals. A stranger's reason is left alone. */
 static bool explain_refusal(const py_framework *framework) {
   if (!framework->empty) return false;
   if (PyErr_ExceptionMatches(PyExc_RuntimeError) || PyErr_ExceptionMatches(PyExc_BufferError))
