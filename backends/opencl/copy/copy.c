@@ -85,7 +85,7 @@ tsv_status run_copy(const tsv_call *call, const void *given) {
   set_operand(&space, COPY_OUT, &plan->out, plan->width);
   set_operand(&space, COPY_X, &plan->source, plan->width);
   batch work;
-  TRY(begin_batch(&work, call));
+  TSV_TRY(begin_batch(&work, call));
   return end_batch(&work, copy_elements(&work, &space, plan->width, &plan->source, &plan->out));
 }
 
@@ -97,7 +97,7 @@ tsv_status run_select(const tsv_call *call, const void *given) {
   set_operand(&space, COPY_MASK, &plan->mask, 1);
   set_operand(&space, COPY_VALUE, &plan->value, plan->width);
   batch work;
-  TRY(begin_batch(&work, call));
+  TSV_TRY(begin_batch(&work, call));
   return end_batch(&work, select_packets(&work, &space, plan->width, &plan->x, &plan->mask,
                                          &plan->value, &plan->out));
 }

@@ -54,10 +54,10 @@ static tsv_status sort_by_digit(const batch *work, variant keys, sort_job job, s
   job.to_positions = to.positions;
   const int64_t items = job.tiles * work->group;
   if (job.tiles > 1) {
-    TRY(enqueue(work, &(launch){grouping_source, "count_digits", keys, items, JOB(job),
-                                BUFFERS(table, from.buffer)}));
-    TRY(sum_prefixes(work, (prefix_job){.offset = job.table, .length = job.tiles}, DIGITS, table,
-                     NULL));
+    TSV_TRY(enqueue(work, &(launch){grouping_source, "count_digits", keys, items, JOB(job),
+                                    BUFFERS(table, from.buffer)}));
+    TSV_TRY(sum_prefixes(work, (prefix_job){.offset = job.table, .length = job.tiles}, DIGITS,
+                         table, NULL));
   }
   return enqueue(work, &(launch){grouping_source, "move_keys", keys, items, JOB(job),
                                  BUFFERS(to.buffer, from.buffer, table)});
@@ -71,12 +71,12 @@ tsv_status group_indices(batch *work, const tsv_indices *given, void *grouping, 
                    .table = 2 * array};
   void *scratch;
   const int64_t table_bytes = DIGITS * (pass.tiles + 1) * (int64_t)sizeof(cl_ulong);
-  TRY(work->call->scratch(work->call, (size_t)(pass.table + table_bytes), &scratch));
+  TSV_TRY(work->call->scratch(work->call, (size_t)(pass.table + table_bytes), &scratch));
 
   grouping_job job = {.index = indices_of(given, offset)};
   cl_mem record = expect_faults(work, &job.index.sink);
-  TRY(enqueue(work, &(launch){grouping_source, "take_snapshot", keys, given->count, JOB(job),
-                              BUFFERS(grouping, given->values.handle, record)}));
+  TSV_TRY(enqueue(work, &(launch){grouping_source, "take_snapshot", keys, given->count, JOB(job),
+                                  BUFFERS(grouping, given->values.handle, record)}));
   if (given->size == 0) return TSV_OK;
 
   /* Passes go back and forth, so that the last one writes to the grouping. */
@@ -85,7 +85,7 @@ tsv_status group_indices(batch *work, const tsv_indices *given, void *grouping, 
   side from = {grouping, layout->snapshot, 0};
   const int bits = 64 - __builtin_clzll((uint64_t)given->size);
   for (int64_t later = divide_up(bits, DIGIT_BITS) - 1; later >= 0; later--) {
-    TRY(sort_by_digit(work, keys, pass, from, sides[later % 2], scratch));
+    TSV_TRY(sort_by_digit(work, keys, pass, from, sides[later % 2], scratch));
     from = sides[later % 2];
     pass.shift += DIGIT_BITS;
   }
@@ -97,7 +97,7 @@ tsv_status group_indices(batch *work, const tsv_indices *given, void *grouping, 
 tsv_status run_index_group(const tsv_call *call, const void *given) {
   const tsv_index_group_plan *plan = given;
   batch work;
-  TRY(begin_batch(&work, call));
+  TSV_TRY(begin_batch(&work, call));
   return end_batch(
       &work, group_indices(&work, &plan->index, plan->grouping.handle, plan->grouping.offset));
 }

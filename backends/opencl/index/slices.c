@@ -56,7 +56,7 @@ static tsv_status gather(batch *work, const tsv_gather_plan *plan) {
 
 tsv_status run_gather(const tsv_call *call, const void *plan) {
   batch work;
-  TRY(begin_batch(&work, call));
+  TSV_TRY(begin_batch(&work, call));
   return end_batch(&work, gather(&work, plan));
 }
 
@@ -106,14 +106,14 @@ static tsv_status index_add(batch *work, const tsv_index_add_plan *plan) {
   job.alpha = alpha_of(plan);
 
   void *partials, *grouping = index->values.handle;
-  TRY(take_partials(work->call, of, index->count, job.slice.count, &partials));
+  TSV_TRY(take_partials(work->call, of, index->count, job.slice.count, &partials));
   if (!index->grouped) {
-    TRY(work->call->scratch(work->call, grouping_bytes(index->count, index->size), &grouping));
-    TRY(group_indices(work, index, grouping, 0));
+    TSV_TRY(work->call->scratch(work->call, grouping_bytes(index->count, index->size), &grouping));
+    TSV_TRY(group_indices(work, index, grouping, 0));
   }
   /* Where slices own the lists, those that no index names are copied on the way. */
   job.in_place = plan->in_place || index->size > index->count;
-  if (job.in_place && !plan->in_place) TRY(copy_old_values(work, plan, space, job.strides));
+  if (job.in_place && !plan->in_place) TSV_TRY(copy_old_values(work, plan, space, job.strides));
 
   cl_mem record = expect_faults(work, &job.index.sink);
   launch lists = {add_source,
@@ -130,13 +130,13 @@ static tsv_status index_add(batch *work, const tsv_index_add_plan *plan) {
     job.level = windows > 0 ? level : 0;
     job.order = weave_of(inner, windows > 0 ? windows : owners_of(index->count, index->size));
     lists.items = job.order.positions.value * job.slice.count;
-    TRY(enqueue(work, &lists));
+    TSV_TRY(enqueue(work, &lists));
     if (windows == 0) return TSV_OK;
   }
 }
 
 tsv_status run_index_add(const tsv_call *call, const void *plan) {
   batch work;
-  TRY(begin_batch(&work, call));
+  TSV_TRY(begin_batch(&work, call));
   return end_batch(&work, index_add(&work, plan));
 }

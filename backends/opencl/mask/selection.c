@@ -30,8 +30,8 @@ static tsv_status scan_mask(const batch *work, const tsv_mask_scan_plan *plan) {
   scan_job job = {.mask = walk_of(&space, &rest),
                   .elements = plan->elements,
                   .scan = lay_out_scan(plan->scan.offset, plan->elements, work->group)};
-  TRY(enqueue(work, &(launch){scan_source, "scan_blocks", moving(1), words_in(plan->elements),
-                              JOB(job), &rest, BUFFERS(plan->scan.handle, plan->mask.handle)}));
+  TSV_TRY(enqueue(work, &(launch){scan_source, "scan_blocks", moving(1), words_in(plan->elements),
+                                  JOB(job), &rest, BUFFERS(plan->scan.handle, plan->mask.handle)}));
   const prefix_job blocks = {.offset = job.scan.blocks_offset,
                              .length = job.scan.blocks,
                              .product_offset = plan->count.offset,
@@ -41,7 +41,7 @@ static tsv_status scan_mask(const batch *work, const tsv_mask_scan_plan *plan) {
 
 tsv_status run_mask_scan(const tsv_call *call, const void *plan) {
   batch work;
-  TRY(begin_batch(&work, call));
+  TSV_TRY(begin_batch(&work, call));
   return end_batch(&work, scan_mask(&work, plan));
 }
 
@@ -120,12 +120,12 @@ static tsv_status spread(batch *work, const tsv_selection_plan *plan) {
 
 tsv_status run_compact(const tsv_call *call, const void *plan) {
   batch work;
-  TRY(begin_batch(&work, call));
+  TSV_TRY(begin_batch(&work, call));
   return end_batch(&work, compact(&work, plan));
 }
 
 tsv_status run_spread(const tsv_call *call, const void *plan) {
   batch work;
-  TRY(begin_batch(&work, call));
+  TSV_TRY(begin_batch(&work, call));
   return end_batch(&work, spread(&work, plan));
 }

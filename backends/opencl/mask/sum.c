@@ -107,7 +107,8 @@ static tsv_status reduce(const batch *work, reduction it, void *scratch, void *s
     it.kept.origin.of[SUM_OUT] = next.kept.origin.of[SUM_TERMS];
     for (int k = 0; k < it.kept.rank; k++)
       it.kept.lines[k].strides.of[SUM_OUT] = next.kept.lines[k].strides.of[SUM_TERMS];
-    TRY(run_round(work, &it, scratch, next.variant, next.summed.lines[0].strides.of[SUM_TERMS]));
+    TSV_TRY(
+        run_round(work, &it, scratch, next.variant, next.summed.lines[0].strides.of[SUM_TERMS]));
     it = next;
   }
   return run_round(work, &it, sum, wanted, 0);
@@ -130,13 +131,13 @@ static tsv_status masked_sum(const batch *work, const tsv_masked_sum_plan *plan)
 
   void *scratch = NULL;
   const int64_t bytes = larger(scratch_bytes(first), scratch_bytes(second));
-  if (bytes > 0) TRY(work->call->scratch(work->call, (size_t)bytes, &scratch));
-  TRY(reduce(work, first, scratch, plan->sum.handle));
+  if (bytes > 0) TSV_TRY(work->call->scratch(work->call, (size_t)bytes, &scratch));
+  TSV_TRY(reduce(work, first, scratch, plan->sum.handle));
   return twice ? reduce(work, second, scratch, plan->rest.handle) : TSV_OK;
 }
 
 tsv_status run_masked_sum(const tsv_call *call, const void *plan) {
   batch work;
-  TRY(begin_batch(&work, call));
+  TSV_TRY(begin_batch(&work, call));
   return end_batch(&work, masked_sum(&work, plan));
 }

@@ -7,12 +7,6 @@
 
 #define LENGTH(array) (sizeof(array) / sizeof *(array))
 
-#define TRY(expression)                                                                            \
-  do {                                                                                             \
-    const tsv_status tried = (expression);                                                         \
-    if (tried != TSV_OK) return tried;                                                             \
-  } while (0)
-
 /* Turns what an OpenCL function returned into a status, and a message that says what failed. */
 static inline tsv_status checked(const tsv_call *call, cl_int code, const char *step) {
   if (code == CL_SUCCESS) return TSV_OK;

@@ -49,14 +49,14 @@ static cl_int set_and_enqueue(const batch *work, const launch *it, cl_kernel id,
 
 tsv_status enqueue(const batch *work, const launch *it) {
   kernel *found;
-  TRY(kernel_for(work->call, work->queue, it->source, it->variant, it->name, &found));
+  TSV_TRY(kernel_for(work->call, work->queue, it->source, it->variant, it->name, &found));
   cl_int code = CL_SUCCESS;
   cl_mem spilled = NULL;
   if (it->spill && it->spill->count > 0)
     spilled =
         clCreateBuffer(work->queue->context, CL_MEM_READ_ONLY | CL_MEM_COPY_HOST_PTR,
                        (size_t)it->spill->count * sizeof(axis), (void *)it->spill->axes, &code);
-  TRY(checked(work->call, code, "pass on a tensor's axes"));
+  TSV_TRY(checked(work->call, code, "pass on a tensor's axes"));
 
   pthread_mutex_lock(&found->lock);
   code = set_and_enqueue(work, it, found->id, spilled);

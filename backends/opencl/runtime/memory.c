@@ -31,7 +31,7 @@ static void empty_every_cache(device *owner) {
 
 tsv_status allocate_block(const tsv_call *call, size_t bytes, void **handle) {
   queue *user;
-  TRY(queue_of(call, &user));
+  TSV_TRY(queue_of(call, &user));
   device *owner = user->device;
   if (bytes > owner->largest_block)
     return call->fail(call, TSV_ERROR_MEMORY,
@@ -68,7 +68,7 @@ void free_block(const tsv_call *call, void *handle) {
 tsv_status upload(const tsv_call *call, const void *host, void *handle, int64_t offset,
                   size_t bytes) {
   queue *user;
-  TRY(queue_of(call, &user));
+  TSV_TRY(queue_of(call, &user));
   return checked(
       call,
       clEnqueueWriteBuffer(user->id, handle, CL_TRUE, (size_t)offset, bytes, host, 0, NULL, NULL),
@@ -77,7 +77,7 @@ tsv_status upload(const tsv_call *call, const void *host, void *handle, int64_t 
 
 tsv_status download(const tsv_call *call, void *handle, int64_t offset, void *host, size_t bytes) {
   queue *user;
-  TRY(queue_of(call, &user));
+  TSV_TRY(queue_of(call, &user));
   return checked(
       call,
       clEnqueueReadBuffer(user->id, handle, CL_TRUE, (size_t)offset, bytes, host, 0, NULL, NULL),
@@ -87,9 +87,10 @@ tsv_status download(const tsv_call *call, void *handle, int64_t offset, void *ho
 tsv_status resolve_buffer(const tsv_call *call, void **handle, int64_t *offset) {
   queue *user;
   cl_context context = NULL;
-  TRY(queue_of(call, &user));
-  TRY(checked(call, clGetMemObjectInfo(*handle, CL_MEM_CONTEXT, sizeof(cl_context), &context, NULL),
-              "take a tensor's data as a buffer"));
+  TSV_TRY(queue_of(call, &user));
+  TSV_TRY(checked(call,
+                  clGetMemObjectInfo(*handle, CL_MEM_CONTEXT, sizeof(cl_context), &context, NULL),
+                  "take a tensor's data as a buffer"));
   if (context != user->context)
     return call->fail(call, TSV_ERROR_VALUE,
                       "a tensor's buffer is of another OpenCL context than %s",

@@ -69,7 +69,7 @@ static tsv_status build_program(const tsv_call *call, entry *made) {
            made->device->is_cpu ? " -DON_CPU" : "");
   cl_int code;
   made->program = clCreateProgramWithSource(made->context, 1, &made->source, NULL, &code);
-  TRY(checked(call, code, "read a program"));
+  TSV_TRY(checked(call, code, "read a program"));
   code = clBuildProgram(made->program, 1, &made->device->id, options, NULL, NULL);
   return code == CL_SUCCESS ? TSV_OK : report_log(call, made, code);
 }
@@ -80,7 +80,7 @@ static tsv_status make_kernel(const tsv_call *call, entry *made) {
     made->program = sibling->program;
     clRetainProgram(made->program);
   } else {
-    TRY(build_program(call, made));
+    TSV_TRY(build_program(call, made));
   }
   cl_int code;
   made->kernel.id = clCreateKernel(made->program, made->name, &code);

@@ -35,8 +35,9 @@ static queue *vacant_entry(device *owner) {
 static tsv_status check_queue(const tsv_call *call, cl_command_queue id, cl_context *context) {
   cl_device_id runs_on = NULL;
   cl_command_queue_properties properties = 0;
-  TRY(checked(call, clGetCommandQueueInfo(id, CL_QUEUE_CONTEXT, sizeof(cl_context), context, NULL),
-              "take the stream as a command queue"));
+  TSV_TRY(checked(call,
+                  clGetCommandQueueInfo(id, CL_QUEUE_CONTEXT, sizeof(cl_context), context, NULL),
+                  "take the stream as a command queue"));
   clGetCommandQueueInfo(id, CL_QUEUE_DEVICE, sizeof(cl_device_id), &runs_on, NULL);
   clGetCommandQueueInfo(id, CL_QUEUE_PROPERTIES, sizeof properties, &properties, NULL);
   if (runs_on != device_at(call->device)->id)
@@ -50,10 +51,10 @@ static tsv_status check_queue(const tsv_call *call, cl_command_queue id, cl_cont
 
 static tsv_status adopt(const tsv_call *call, device *owner, cl_command_queue id, queue **result) {
   cl_context context;
-  TRY(check_queue(call, id, &context));
+  TSV_TRY(check_queue(call, id, &context));
   queue *entry = vacant_entry(owner);
   if (!entry) return checked(call, CL_OUT_OF_HOST_MEMORY, "take on a queue");
-  TRY(checked(call, open_watch(&entry->faults, context, id), "make a record for late errors"));
+  TSV_TRY(checked(call, open_watch(&entry->faults, context, id), "make a record for late errors"));
   clRetainCommandQueue(id);
   entry->id = id;
   entry->context = context;
@@ -75,7 +76,7 @@ static tsv_status make_own_queue(const tsv_call *call, device *owner) {
                                               (cl_context_properties)owner->platform, 0};
   cl_int code;
   cl_context context = clCreateContext(properties, 1, &owner->id, NULL, NULL, &code);
-  TRY(checked(call, code, "make a context"));
+  TSV_TRY(checked(call, code, "make a context"));
   cl_command_queue id = clCreateCommandQueue(context, owner->id, 0, &code);
   tsv_status status = checked(call, code, "make a queue");
   if (status == TSV_OK) {
@@ -88,7 +89,7 @@ static tsv_status make_own_queue(const tsv_call *call, device *owner) {
 
 static tsv_status find_queue(const tsv_call *call, device *owner, queue **result) {
   if (!call->stream) {
-    if (!owner->own_queue) TRY(make_own_queue(call, owner));
+    if (!owner->own_queue) TSV_TRY(make_own_queue(call, owner));
     *result = owner->own_queue;
     return TSV_OK;
   }
@@ -127,7 +128,7 @@ tsv_status synchronize(const tsv_call *call, bool whole_device) {
   const char *step = "finish the queued work";
   if (whole_device) return checked(call, finish_every_queue(device_at(call->device)), step);
   queue *it;
-  TRY(queue_of(call, &it));
+  TSV_TRY(queue_of(call, &it));
   return checked(call, clFinish(it->id), step);
 }
 

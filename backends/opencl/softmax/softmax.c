@@ -78,7 +78,7 @@ static tsv_status log_softmax(const batch *work, const tsv_softmax_plan *plan, c
   it.job.format = format_of(it.variant, stored);
 
   void *summaries = NULL;
-  if (it.pieces > 1) TRY(take_summaries(work->call, &it, &summaries));
+  if (it.pieces > 1) TSV_TRY(take_summaries(work->call, &it, &summaries));
   launch pass = {log_softmax_source,
                  first,
                  it.variant,
@@ -87,22 +87,22 @@ static tsv_status log_softmax(const batch *work, const tsv_softmax_plan *plan, c
                  &it.rest,
                  BUFFERS(plan->out.handle, plan->x.handle, buffer_of(&plan->grad),
                          buffer_of(&plan->mask), summaries)};
-  TRY(enqueue(work, &pass));
+  TSV_TRY(enqueue(work, &pass));
   if (it.pieces == 1) return TSV_OK;
-  TRY(merge_pieces(work, &it, summaries));
+  TSV_TRY(merge_pieces(work, &it, summaries));
   pass.name = second;
   return enqueue(work, &pass);
 }
 
 tsv_status run_log_softmax(const tsv_call *call, const void *plan) {
   batch work;
-  TRY(begin_batch(&work, call));
+  TSV_TRY(begin_batch(&work, call));
   return end_batch(&work, log_softmax(&work, plan, "log_softmax", "finish_log_softmax"));
 }
 
 tsv_status run_log_softmax_grad(const tsv_call *call, const void *plan) {
   batch work;
-  TRY(begin_batch(&work, call));
+  TSV_TRY(begin_batch(&work, call));
   return end_batch(&work, log_softmax(&work, plan, "log_softmax_grad", "finish_log_softmax_grad"));
 }
 
@@ -154,12 +154,12 @@ static tsv_status target_log_prob(batch *work, const tsv_log_prob_plan *plan) {
   prepare_scoring(&it, work, plan);
   const row_work *rows = &it.rows;
   void *summaries;
-  TRY(take_summaries(work->call, rows, &summaries));
-  TRY(enqueue(work, &(launch){log_prob_source, "summarise", rows->variant, rows->items, JOB(it.job),
-                              &rows->rest,
-                              BUFFERS(summaries, it.logits, it.mask,
-                                      it.job.ignores ? it.targets : NULL, it.temperatures)}));
-  TRY(merge_pieces(work, rows, summaries));
+  TSV_TRY(take_summaries(work->call, rows, &summaries));
+  TSV_TRY(enqueue(work, &(launch){log_prob_source, "summarise", rows->variant, rows->items,
+                                  JOB(it.job), &rows->rest,
+                                  BUFFERS(summaries, it.logits, it.mask,
+                                          it.job.ignores ? it.targets : NULL, it.temperatures)}));
+  TSV_TRY(merge_pieces(work, rows, summaries));
   return enqueue(work, &(launch){log_prob_source, "score", rows->variant, rows->job.row_count,
                                  JOB(it.job), &rows->rest,
                                  BUFFERS(buffer_of(&plan->log_prob), buffer_of(&plan->entropy),
@@ -181,12 +181,12 @@ static tsv_status target_log_prob_grad(batch *work, const tsv_log_prob_plan *pla
 
 tsv_status run_target_log_prob(const tsv_call *call, const void *plan) {
   batch work;
-  TRY(begin_batch(&work, call));
+  TSV_TRY(begin_batch(&work, call));
   return end_batch(&work, target_log_prob(&work, plan));
 }
 
 tsv_status run_target_log_prob_grad(const tsv_call *call, const void *plan) {
   batch work;
-  TRY(begin_batch(&work, call));
+  TSV_TRY(begin_batch(&work, call));
   return end_batch(&work, target_log_prob_grad(&work, plan));
 }
