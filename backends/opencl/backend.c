@@ -40,7 +40,7 @@ const tsv_backend *tsv_backend_table(void) {
       .start = find_devices,
       .describe = describe,
       .find_kernel = find_kernel,
-      .alloc = allocate_block,
+      .alloc = allocate_tensor,
       .free = free_block,
       .upload = upload,
       .download = download,
@@ -48,6 +48,8 @@ const tsv_backend *tsv_backend_table(void) {
       .grouping_bytes = grouping_bytes,
       .synchronize = synchronize,
       .take_fault = take_fault,
+      .scratch_alloc = allocate_block,
+      .scratch_free = free_block,
       .resolve = resolve_buffer,
   };
   return &table;

@@ -176,11 +176,14 @@ static void walks_many_axes(const tsv_context *on) {
 static void runs_our_tensors_on_the_callers_queue(void) {
   const tsv_context on = new_stream(context_of(device), 0);
   const DLTensor seven = tsv_scalar(&(int32_t){7}, TSV_INT32);
-  DLTensor ours;
-  SUCCEEDS(tsv_tensor_alloc(device, TSV_INT32, 1, &(int64_t){2}, &ours));
-  SUCCEEDS(tsv_fill(&on, &ours, &seven));
-  EXPECT(holds(&on, &ours, (int32_t[]){7, 7}));
-  tsv_tensor_free(&ours);
+  for (int round = 0; round < 2; round++) { /* before the library knows the queue, and after */
+    DLTensor ours;
+    SUCCEEDS(tsv_tensor_alloc(device, TSV_INT32, 1, &(int64_t){2}, &ours));
+    SUCCEEDS(tsv_fill(&on, &ours, &seven));
+    SUCCEEDS(tsv_synchronize(NULL, device));
+    EXPECT(holds(&on, &ours, (int32_t[]){7, 7}));
+    tsv_tensor_free(&ours);
+  }
 }
 
 static void refuses_a_buffer_beyond_the_limit(void) {

@@ -52,6 +52,19 @@ tsv_status allocate_block(const tsv_call *call, size_t bytes, void **handle) {
                     call->device);
 }
 
+/* Making a buffer queues a command that discards its contents. No other queue is ordered after that
+ * command, so it must be over before one of them can write there. */
+tsv_status allocate_tensor(const tsv_call *call, size_t bytes, void **handle) {
+  queue *user;
+  TSV_TRY(queue_of(call, &user));
+  TSV_TRY(allocate_block(call, bytes, handle));
+  pthread_mutex_lock(&user->device->lock);
+  const bool shared = user->shares_context;
+  pthread_mutex_unlock(&user->device->lock);
+  if (shared) clFinish(user->id);
+  return TSV_OK;
+}
+
 void free_block(const tsv_call *call, void *handle) {
   queue *user;
   block freed = {.buffer = handle};

@@ -4,7 +4,9 @@
 
 #include <tensieve/backend.h>
 
+/* A block is for the call's queue alone, and a tensor for any queue of its context. */
 tsv_status allocate_block(const tsv_call *call, size_t bytes, void **handle);
+tsv_status allocate_tensor(const tsv_call *call, size_t bytes, void **handle);
 void free_block(const tsv_call *call, void *handle);
 
 tsv_status upload(const tsv_call *call, const void *host, void *handle, int64_t offset,

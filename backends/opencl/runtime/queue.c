@@ -63,7 +63,8 @@ static tsv_status adopt(const tsv_call *call, device *owner, cl_command_queue id
 
   /* Tensors of ours may now be in use on two queues, so the order of one no longer frees them. */
   queue *own = owner->own_queue;
-  if (own && own != entry && own->context == context && own->cache.most_bytes > 0) {
+  if (own && own != entry && own->context == context && !own->shares_context) {
+    own->shares_context = true;
     empty_cache(&own->cache);
     own->cache.most_bytes = 0;
     clFinish(own->id);

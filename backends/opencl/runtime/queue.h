@@ -14,6 +14,7 @@ typedef struct queue {
   cl_context context;
   fault_watch faults;
   block_cache cache;
+  bool shares_context; /* the device's own queue, once a caller's has joined its context */
 } queue;
 
 /* The call's queue, which stays valid until the call ends. */
