@@ -5,6 +5,8 @@
 
 #include <pthread.h>
 #include <string.h>
+#include <sys/wait.h>
+#include <unistd.h>
 
 enum { THREADS = 4, ROUNDS = 50 };
 
@@ -192,6 +194,23 @@ static void refuses_a_buffer_beyond_the_limit(void) {
                     TSV_ERROR_MEMORY, "hold at most"));
 }
 
+static void refuses_a_forked_child(void) {
+  const DLTensor seven = tsv_scalar(&(int32_t){7}, TSV_INT32);
+  DLTensor ours;
+  SUCCEEDS(tsv_tensor_alloc(device, TSV_INT32, 1, &(int64_t){2}, &ours));
+  const pid_t child = fork();
+  if (child == 0) {
+    const bool refused = fails_with(tsv_fill(NULL, &ours, &seven), TSV_ERROR_RUNTIME, "fork()") &&
+                         fails_with(tsv_synchronize(NULL, device), TSV_ERROR_RUNTIME, "fork()");
+    tsv_tensor_free(&ours);
+    _exit(refused ? EXIT_SUCCESS : EXIT_FAILURE);
+  }
+  int status;
+  EXPECT(waitpid(child, &status, 0) == child && status == 0);
+  SUCCEEDS(tsv_fill(NULL, &ours, &seven));
+  tsv_tensor_free(&ours);
+}
+
 int main(int argc, char **argv) {
   EXPECT(argc == 3);
   SUCCEEDS(tsv_device_from_name(argv[2], &device));
@@ -210,6 +229,7 @@ int main(int argc, char **argv) {
   walks_many_axes(&on);
   runs_our_tensors_on_the_callers_queue();
   refuses_a_buffer_beyond_the_limit();
+  refuses_a_forked_child();
   SUCCEEDS(tsv_synchronize(NULL, device));
   puts("passed");
   return EXIT_SUCCESS;

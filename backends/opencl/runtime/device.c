@@ -7,8 +7,13 @@ enum { MOST_PLATFORMS = 16, MOST_DEVICES = 64, LARGEST_GROUP = 256 };
 
 static device devices[MOST_DEVICES];
 static int device_count;
+static bool forked;
 
 device *device_at(int32_t number) { return &devices[number]; }
+
+static void note_fork(void) { forked = true; }
+
+bool in_forked_child(void) { return forked; }
 
 int smallest_group(void) {
   int64_t group = LARGEST_GROUP;
@@ -98,6 +103,7 @@ tsv_status find_devices(const tsv_call *call, int32_t *count) {
     for (cl_uint i = 0; i < listed && i < MOST_PLATFORMS; i++)
       add_devices(platforms[i], order[type]);
   *count = device_count;
+  pthread_atfork(NULL, NULL, note_fork);
   if (device_count > 0) return TSV_OK;
   return call->fail(call, TSV_ERROR_UNSUPPORTED,
                     "no platform has a device with OpenCL C 1.2 in the full profile");

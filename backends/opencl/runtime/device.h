@@ -24,6 +24,9 @@ tsv_status find_devices(const tsv_call *call, int32_t *count);
 
 device *device_at(int32_t number);
 
+/* If so, a driver's threads are gone and any lock may be held, so nothing else may be touched. */
+bool in_forked_child(void);
+
 /* The least `group` of any device. */
 int smallest_group(void);
 

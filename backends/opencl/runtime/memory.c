@@ -66,6 +66,7 @@ tsv_status allocate_tensor(const tsv_call *call, size_t bytes, void **handle) {
 }
 
 void free_block(const tsv_call *call, void *handle) {
+  if (in_forked_child()) return;
   queue *user;
   block freed = {.buffer = handle};
   if (queue_of(call, &user) != TSV_OK ||

@@ -99,7 +99,15 @@ static tsv_status find_queue(const tsv_call *call, device *owner, queue **result
   return adopt(call, owner, call->stream, result);
 }
 
+static tsv_status check_process(const tsv_call *call) {
+  if (!in_forked_child()) return TSV_OK;
+  call->fail(call, TSV_ERROR_RUNTIME,
+             "OpenCL was started before fork(), so this child process cannot use it");
+  return TSV_ERROR_RUNTIME;
+}
+
 tsv_status queue_of(const tsv_call *call, queue **result) {
+  TSV_TRY(check_process(call));
   device *owner = device_at(call->device);
   pthread_mutex_lock(&owner->lock);
   const tsv_status status = find_queue(call, owner, result);
@@ -126,6 +134,7 @@ static cl_int finish_every_queue(device *owner) {
 }
 
 tsv_status synchronize(const tsv_call *call, bool whole_device) {
+  TSV_TRY(check_process(call));
   const char *step = "finish the queued work";
   if (whole_device) return checked(call, finish_every_queue(device_at(call->device)), step);
   queue *it;
@@ -134,6 +143,7 @@ tsv_status synchronize(const tsv_call *call, bool whole_device) {
 }
 
 bool take_fault(int32_t number, tsv_fault *fault) {
+  if (in_forked_child()) return false;
   device *owner = device_at(number);
   bool found = false;
   pthread_mutex_lock(&owner->lock);
