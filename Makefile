@@ -1,17 +1,18 @@
 # The front door; CMake does the building.
 #
-#   make            the C library, in build/lib
-#   make demo       each operation on the best device present, checked and timed
-#   make test       every test that this machine can run
-#   make test-gpu   the CUDA tests; fails if there is no device
-#   make test-large the cases over 2^31 elements, on each device present; needs 14 GB
-#   make test-sanitizers   the C tests under AddressSanitizer, UBSan and ThreadSanitizer (clang)
-#   make fuzz       libFuzzer on the C interface, for FUZZ_SECONDS
-#   make coverage   fails unless the C tests run 95% of the lines of src/ and backends/cpu/
-#   make sanitize-gpu  tensieve-check under each tool of compute-sanitizer
-#   make test-install   each way of installing the Python package, in a fresh environment
-#   make bench      the benchmark; pass options as ARGS="--rows 'index_*'"
-#   make lint       formatters, linters and the type checker
+#   make                      the C library, in build/lib
+#   make package              also an importable Python package, in build/python
+#   make demo                 each operation on the best device present, checked and timed
+#   make test                 every test that this machine can run
+#   make test-gpu             the tests on a GPU; fails if there is no CUDA device
+#   make test-large           the cases over 2^31 elements, on each device present; needs 14 GB
+#   make test-sanitizers      the C tests under AddressSanitizer, UBSan and ThreadSanitizer
+#   make test-gpu-sanitizers  tensieve-check under each tool of compute-sanitizer
+#   make test-install         each way of installing the Python package, in a fresh environment
+#   make fuzz                 libFuzzer on the C interface, for FUZZ_SECONDS
+#   make coverage             fails unless the C tests run 95% of src/ and backends/cpu/
+#   make bench                the benchmark; pass options as ARGS="--rows 'index_*'"
+#   make lint                 formatters, linters and the type checker
 #
 # The targets that need Python packages install them into .venv. PYTHON=python3 uses that
 # interpreter and its packages as they are instead. CMAKE_ARGS goes to CMake.
@@ -46,8 +47,8 @@ need_clang = $(call need,clang,clang and libclang-rt-dev)
 c_files = $(shell find backends bench examples include python src tests -regex '.*\.\(c\|h\|cu\|cuh\|cl\)')
 
 MAKEFLAGS += --no-print-directory
-.PHONY: all library package demo test test-gpu test-large test-sanitizers sanitize-gpu fuzz coverage \
-  test-install bench lint clean
+.PHONY: all library package demo test test-gpu test-large test-sanitizers test-gpu-sanitizers \
+  test-install fuzz coverage bench lint clean
 .NOTPARALLEL:
 
 all: library
@@ -110,7 +111,7 @@ sanitized_check = tests/cuda/shards.sh compute-sanitizer --error-exitcode 1 $(1)
   $(BUILD)/bin/tensieve-check --device cuda --complete
 
 # Racecheck would report the heavy cases of index_add, where lanes write one count on purpose.
-sanitize-gpu: library
+test-gpu-sanitizers: library
 	$(call sanitized_check,--tool memcheck)
 	ONE_IN=$(SANITIZE_ONE_IN) $(call sanitized_check,--tool initcheck --check-api-memory-access no) --quick
 	ONE_IN=$(SANITIZE_ONE_IN) $(call sanitized_check,--tool racecheck) --quick

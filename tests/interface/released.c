@@ -340,6 +340,7 @@ FIELD(tsv_backend, is_capturing, 120, bool (*)(const tsv_call *));
 FIELD(tsv_backend, scratch_alloc, 128, tsv_status (*)(const tsv_call *, size_t, void **));
 FIELD(tsv_backend, scratch_free, 136, void (*)(const tsv_call *, void *));
 FIELD(tsv_backend, map_host, 144, void *(*)(const tsv_call *, void *));
+FIELD(tsv_backend, resolve, 152, tsv_status (*)(const tsv_call *, void **, int64_t *));
 
 _Static_assert(HAS_TYPE(tsv_backend_table, const tsv_backend *(void)), "the entry has changed");
 
