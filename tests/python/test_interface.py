@@ -3,6 +3,7 @@
 import inspect
 import pkgutil
 import re
+import sys
 import tomllib
 from inspect import Parameter
 from pathlib import Path
@@ -28,8 +29,8 @@ def load(module, name):
 
 
 def parse(line):
-    """The function that a recorded line spells."""
-    scope = {}
+    """The function that a recorded line spells. A default may name a module that is imported."""
+    scope = dict(sys.modules)
     exec(f"def {line}: ...", scope)
     return scope[line.partition("(")[0]]
 
@@ -68,9 +69,8 @@ def test_only_an_addition_passes(new, passes):
 
 @pytest.mark.parametrize(("module", "line"), FUNCTIONS)
 def test_a_function(module, line):
-    old = parse(line)
-    new = load(module, old.__name__)
-    assert accepts_every_call_of(new, old), f"it is now {inspect.signature(new)}"
+    new = load(module, line.partition("(")[0])
+    assert accepts_every_call_of(new, parse(line)), f"it is now {inspect.signature(new)}"
     assert new.__doc__
 
 
