@@ -123,13 +123,14 @@ bench: $(call packages,bench) package
 	$(compile) --target tensieve-bench-peers
 	$(with_package) -m bench $(ARGS)
 
+# One file a process: given several, clang-tidy 14 loses track of va_start.
 lint: $(call packages,build lint)
 	$(call need,clang-format,clang-format)
 	$(call need,clang-tidy,clang-tidy)
 	$(configure) -DTENSIEVE_PYTHON=ON
 	@clang-format --dry-run --Werror $(c_files)
 	@printf '%s\n' $(filter %.c,$(c_files)) | \
-	  xargs -P $(JOBS) -n 4 clang-tidy -p $(BUILD) --quiet
+	  xargs -P $(JOBS) -n 1 clang-tidy -p $(BUILD) --quiet
 	$(PYTHON) -m ruff format --check
 	$(PYTHON) -m ruff check
 	$(PYTHON) -m mypy

@@ -159,6 +159,7 @@ PyObject *py_allocate_capsule(PyObject *Py_UNUSED(module), PyObject *values) {
   /* The library gives ordinary memory in place of pinned or managed memory. */
   if (!py_same_device(memory->storage.device, device)) {
     drop_share(memory);
+    /* NOLINTNEXTLINE(clang-analyzer-unix.Malloc): that was its only share. */
     return PyErr_Format(PyExc_NotImplementedError, "cannot allocate on DLPack device (%d, %d)",
                         device_type, device_id);
   }
