@@ -18,6 +18,7 @@ endforeach()
 set_target_properties(tensieve_shared PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 0)
 # The pool's threads outlive a dlclose.
 target_link_options(tensieve_shared PRIVATE LINKER:-z,nodelete)
+target_link_options(tensieve_static INTERFACE LINKER:-z,nodelete)
 if(NOT TENSIEVE_INSTRUMENT) # a sanitizer's run-time library comes with the program
   target_link_options(tensieve_shared PRIVATE LINKER:--no-undefined)
 endif()

@@ -28,8 +28,8 @@ tsv_kernel_function find_kernel(int32_t, tsv_kernel kernel, tsv_dtype) {
   case TSV_KERNEL_LOG_SOFTMAX_GRAD: return enter<tsv_softmax_plan, log_softmax_grad>;
   case TSV_KERNEL_TARGET_LOG_PROB: return enter<tsv_log_prob_plan, target_log_prob>;
   case TSV_KERNEL_TARGET_LOG_PROB_GRAD: return enter<tsv_log_prob_plan, target_log_prob_grad>;
+  default: return nullptr;
   }
-  return nullptr;
 }
 
 // Makes one runtime call on the call's device.

@@ -5,7 +5,7 @@
 
 static const struct {
   tsv_kernel_function run;
-  bool computes; /* the others move float64 as bits, which any device can */
+  bool computes; /* the others move any type as bits */
 } kernels[] = {
     [TSV_KERNEL_COPY] = {run_copy, false},
     [TSV_KERNEL_SELECT] = {run_select, false},
@@ -25,8 +25,8 @@ static const struct {
 
 static tsv_kernel_function find_kernel(int32_t number, tsv_kernel kernel, tsv_dtype dtype) {
   if ((size_t)kernel >= LENGTH(kernels)) return NULL;
-  const bool needs_float64 = kernels[kernel].computes && dtype == TSV_FLOAT64;
-  return needs_float64 && !device_at(number)->has_float64 ? NULL : kernels[kernel].run;
+  const tsv_dtype last_computed = device_at(number)->has_float64 ? TSV_FLOAT64 : TSV_FLOAT32;
+  return kernels[kernel].computes && dtype > last_computed ? NULL : kernels[kernel].run;
 }
 
 static const char *describe(int32_t number) { return device_at(number)->model; }

@@ -29,7 +29,8 @@ typedef enum tsv_fault_kind {
   TSV_FAULT_INDEX = 1,  /* index[position] is `value`, on an axis of `limit` */
   TSV_FAULT_TARGET = 2, /* the target of row `position` is `value`, in a row of `limit` */
   TSV_FAULT_COUNT = 3,  /* the mask selects `value` elements; the packed tensor has `limit` */
-  TSV_FAULT_PLAN = 4    /* the index plan was not made for `value` indices and an axis of `limit` */
+  TSV_FAULT_PLAN = 4,   /* the index plan was not made for `value` indices and an axis of `limit` */
+  TSV_FAULT_MAX_ENUM = INT32_MAX
 } tsv_fault_kind;
 
 typedef struct tsv_fault {
@@ -134,7 +135,8 @@ typedef struct tsv_mask_scan_plan {
 typedef enum tsv_count_rule {
   TSV_COUNT_ANY = 0,
   TSV_COUNT_AT_MOST = 1, /* a count above `length` is a fault */
-  TSV_COUNT_EXACT = 2    /* a count other than `length` is a fault */
+  TSV_COUNT_EXACT = 2,   /* a count other than `length` is a fault */
+  TSV_COUNT_MAX_ENUM = INT32_MAX
 } tsv_count_rule;
 
 /* Moves between the selected places of `x`, in row-major order, and the 1-D `packed`. Axes keep
@@ -253,24 +255,26 @@ typedef struct tsv_log_prob_plan {
 /* ---- The table ------------------------------------------------------------------------------- */
 
 /* Kernels that add or multiply never see a complex type: its parts arrive as one more axis. Copy,
- * select, compact and spread should take no scratch, as they may follow another kernel's write.
- * Copy is the one to write first: the library uses it inside other operations. A kernel may decline
- * a plan, before it writes, with TSV_ERROR_UNSUPPORTED. */
+ * select, compact and spread may follow another kernel's write, so they must accept every plan, and
+ * should take no scratch. Any other may decline a plan, before it writes, with
+ * TSV_ERROR_UNSUPPORTED. Copy is the one to write first: the library uses it inside other
+ * operations. */
 typedef enum tsv_kernel {
-  TSV_KERNEL_COPY = 0,                 /* tsv_copy_plan */
-  TSV_KERNEL_SELECT = 1,               /* tsv_select_plan */
-  TSV_KERNEL_MASKED_SUM = 2,           /* tsv_masked_sum_plan */
-  TSV_KERNEL_MASK_SCAN = 3,            /* tsv_mask_scan_plan; for TSV_BOOL */
-  TSV_KERNEL_COMPACT = 4,              /* tsv_selection_plan */
-  TSV_KERNEL_SPREAD = 5,               /* tsv_selection_plan */
-  TSV_KERNEL_INDEX_GROUP = 6,          /* tsv_index_group_plan; for TSV_INT32 and TSV_INT64 */
-  TSV_KERNEL_GATHER = 7,               /* tsv_gather_plan */
-  TSV_KERNEL_SCALED_GATHER = 8,        /* tsv_gather_plan */
-  TSV_KERNEL_INDEX_ADD = 9,            /* tsv_index_add_plan */
-  TSV_KERNEL_LOG_SOFTMAX = 10,         /* tsv_softmax_plan */
-  TSV_KERNEL_LOG_SOFTMAX_GRAD = 11,    /* tsv_softmax_plan */
-  TSV_KERNEL_TARGET_LOG_PROB = 12,     /* tsv_log_prob_plan */
-  TSV_KERNEL_TARGET_LOG_PROB_GRAD = 13 /* tsv_log_prob_plan */
+  TSV_KERNEL_COPY = 0,                  /* tsv_copy_plan */
+  TSV_KERNEL_SELECT = 1,                /* tsv_select_plan */
+  TSV_KERNEL_MASKED_SUM = 2,            /* tsv_masked_sum_plan */
+  TSV_KERNEL_MASK_SCAN = 3,             /* tsv_mask_scan_plan; for TSV_BOOL */
+  TSV_KERNEL_COMPACT = 4,               /* tsv_selection_plan */
+  TSV_KERNEL_SPREAD = 5,                /* tsv_selection_plan */
+  TSV_KERNEL_INDEX_GROUP = 6,           /* tsv_index_group_plan; for TSV_INT32 and TSV_INT64 */
+  TSV_KERNEL_GATHER = 7,                /* tsv_gather_plan */
+  TSV_KERNEL_SCALED_GATHER = 8,         /* tsv_gather_plan */
+  TSV_KERNEL_INDEX_ADD = 9,             /* tsv_index_add_plan */
+  TSV_KERNEL_LOG_SOFTMAX = 10,          /* tsv_softmax_plan */
+  TSV_KERNEL_LOG_SOFTMAX_GRAD = 11,     /* tsv_softmax_plan */
+  TSV_KERNEL_TARGET_LOG_PROB = 12,      /* tsv_log_prob_plan */
+  TSV_KERNEL_TARGET_LOG_PROB_GRAD = 13, /* tsv_log_prob_plan */
+  TSV_KERNEL_MAX_ENUM = INT32_MAX
 } tsv_kernel;
 
 typedef tsv_status (*tsv_kernel_function)(const tsv_call *call, const void *plan);
@@ -290,7 +294,9 @@ typedef struct tsv_backend {
   tsv_status (*start)(const tsv_call *call, int32_t *device_count);
   /* The device's model, in a string that is never freed. */
   const char *(*describe)(int32_t device);
-  /* NULL for a kernel that is missing or unknown. Asked when the back end starts. */
+  /* NULL for a kernel that is missing or unknown, or for a type that it was not written for: a
+   * later release may ask about more. A kernel that goes by `width` serves every type. Asked when
+   * the back end starts. */
   tsv_kernel_function (*find_kernel)(int32_t device, tsv_kernel kernel, tsv_dtype dtype);
 
   /* At least one byte, 256-byte aligned, under a handle that is not NULL. `free` must let queued

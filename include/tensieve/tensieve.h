@@ -43,7 +43,8 @@ TSV_API const char *tsv_version(void);
 
 /* ---- Errors ---------------------------------------------------------------------------------- */
 
-/* A later release may add to any enum here, so take each status but TSV_OK as a failure. */
+/* A later release may add to any enum here, so take each status but TSV_OK as a failure. Each
+ * enum's last name is no value: it fixes the size, and lets C++ hold the values to come. */
 typedef enum tsv_status {
   TSV_OK = 0,
   TSV_ERROR_TYPE = 1,        /* an element type that is unknown, mismatched or not allowed */
@@ -52,10 +53,12 @@ typedef enum tsv_status {
   TSV_ERROR_OVERFLOW = 4,    /* a scalar that the type cannot hold */
   TSV_ERROR_MEMORY = 5,      /* an allocation failed */
   TSV_ERROR_UNSUPPORTED = 6, /* no such device, or no such kernel on it */
-  TSV_ERROR_RUNTIME = 7      /* a driver or a plug-in failed */
+  TSV_ERROR_RUNTIME = 7,     /* a driver or a plug-in failed */
+  TSV_STATUS_MAX_ENUM = INT32_MAX
 } tsv_status;
 
-/* The message of this thread's latest failure; its next failure overwrites it. */
+/* The message of this thread's latest failure. Its next failure overwrites it, as may a question
+ * about devices or back ends. */
 TSV_API const char *tsv_last_error(void);
 
 /* ---- Element types --------------------------------------------------------------------------- */
@@ -78,7 +81,8 @@ typedef enum tsv_dtype {
   TSV_COMPLEX64 = 14,
   TSV_COMPLEX128 = 15,
   TSV_FLOAT8_E4M3FN = 16,
-  TSV_FLOAT8_E5M2 = 17
+  TSV_FLOAT8_E5M2 = 17,
+  TSV_DTYPE_MAX_ENUM = INT32_MAX
 } tsv_dtype;
 
 /* DLPack's code for a type, also where an old dlpack.h has no name for it; zeros for no type. */
@@ -167,7 +171,8 @@ TSV_API tsv_status tsv_poll(const tsv_context *context, DLDevice device);
  * defaults: it waits for the whole device. */
 TSV_API tsv_status tsv_synchronize(const tsv_context *context, DLDevice device);
 
-/* ---- Making tensors -------------------------------------------------------------------------- */
+/* ---- Making tensors --------------------------------------------------------------------------
+ * These leave `strides` NULL. Fill it in for a reader of DLPack 1.2 or later, which needs it. */
 
 /* A row-major view of host memory. `data` and `shape` are borrowed. */
 TSV_API DLTensor tsv_host_tensor(void *data, tsv_dtype dtype, int ndim, const int64_t *shape);
@@ -179,8 +184,9 @@ TSV_API DLTensor tsv_scalar(const void *value, tsv_dtype dtype);
 TSV_API tsv_status tsv_tensor_alloc(DLDevice device, tsv_dtype dtype, int ndim,
                                     const int64_t *shape, DLTensor *tensor);
 
-/* Frees what tsv_tensor_alloc made, once queued work is done with it, and zeroes `tensor`. A zeroed
- * tensor may be freed again. Neither function may be called while a graph is being captured. */
+/* Frees what tsv_tensor_alloc made, once queued work is done with it, and zeroes `tensor`. Pass the
+ * struct as it came, `shape` pointer included; make views from copies of it. A zeroed tensor may be
+ * freed again. Neither function may be called while a graph is being captured. */
 TSV_API void tsv_tensor_free(DLTensor *tensor);
 
 /* ---- Copies ---------------------------------------------------------------------------------- */
@@ -222,9 +228,9 @@ TSV_API tsv_status tsv_masked_fill_grad(const tsv_context *context, const DLTens
 
 typedef struct tsv_selection_options {
   size_t struct_size;
-  /* Saves reading the mask twice: tsv_masked_count writes it, and the other calls read it in place
-   * of that same mask's values. A dense 1-D uint8 tensor of tsv_mask_scan_bytes, 16-byte aligned,
-   * valid for one device and one build of the library. */
+  /* Saves reading the mask twice: tsv_masked_count writes it, and the other calls may read it in
+   * place of that same mask's values. A dense 1-D uint8 tensor of tsv_mask_scan_bytes, 16-byte
+   * aligned, valid for one device and one build of the library. */
   const DLTensor *scan;
   /* For tsv_masked_select_grad: `out_grad` has the length of a padded selection. */
   bool padded;
@@ -277,7 +283,8 @@ TSV_API tsv_status tsv_masked_scatter_grad(const tsv_context *context, const DLT
 typedef enum tsv_negative {
   TSV_NEGATIVE_WRAP = 0,  /* [-n, 0) counts from the end */
   TSV_NEGATIVE_ERROR = 1, /* refused */
-  TSV_NEGATIVE_SKIP = 2   /* padding: it adds nothing and gathers zeros */
+  TSV_NEGATIVE_SKIP = 2,  /* padding: it adds nothing and gathers zeros */
+  TSV_NEGATIVE_MAX_ENUM = INT32_MAX
 } tsv_negative;
 
 typedef struct tsv_index_options {

@@ -93,8 +93,7 @@ void refuse(tsv_status status, tsv_status wanted, const char *words) {
 }
 
 /* Only the calls that make scans and plans may have come before, or outputs are written already. */
-static void check_starved_call(void) {
-  run.starved = true;
+static void check_nothing_written(void) {
   int preparations = 0;
   for (const tensor *t = tensors; t < tensors + tensor_count; t++)
     preparations += t->role == OPAQUE;
@@ -105,11 +104,14 @@ static void check_starved_call(void) {
 
 bool submit(tsv_status status) {
   if (run.starved) return false;
-  if (status == TSV_ERROR_UNSUPPORTED) skip("%s", tsv_last_error());
   if (status == TSV_OK) {
     run.calls++;
+  } else if (status == TSV_ERROR_UNSUPPORTED) {
+    if (state.kind != NOT_STARTED) check_nothing_written();
+    skip("%s", tsv_last_error());
   } else if (status == TSV_ERROR_MEMORY && state.kind == SCARCE_SCRATCH) {
-    check_starved_call();
+    run.starved = true;
+    check_nothing_written();
   } else {
     if (state.fault == TSV_OK) fail("error %d: %s", status, tsv_last_error());
     refuse(status, state.fault, state.fault_words);

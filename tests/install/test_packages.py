@@ -22,11 +22,11 @@ def run(*command, **options):
     return process.stdout
 
 
-def find_python(version):
+def find_python(version, otherwise=None):
     python = shutil.which(f"python{version}")
-    if not python or subprocess.run([python, "--version"], capture_output=True).returncode:
-        pytest.skip(f"there is no python{version} on the PATH")
-    return python
+    if python and subprocess.run([python, "--version"], capture_output=True).returncode == 0:
+        return python
+    return otherwise or pytest.skip(f"there is no python{version} on the PATH")
 
 
 def install_and_use(python, package, folder, monkeypatch):
@@ -68,11 +68,12 @@ def test_the_checkout(tmp_path, monkeypatch):
 
 
 def test_the_sdist(sdist, tmp_path, monkeypatch):
-    install_and_use(find_python("3.12"), sdist.as_uri(), tmp_path, monkeypatch)
+    install_and_use(find_python("3.12", sys.executable), sdist.as_uri(), tmp_path, monkeypatch)
 
 
 def test_a_git_url(tmp_path, monkeypatch):
-    install_and_use(find_python("3.13"), f"git+{ROOT.as_uri()}", tmp_path, monkeypatch)
+    python = find_python("3.13", sys.executable)
+    install_and_use(python, f"git+{ROOT.as_uri()}", tmp_path, monkeypatch)
 
 
 def test_an_old_python_is_told_which_it_needs(tmp_path):

@@ -140,6 +140,11 @@ def test_each_c_name_is_recorded():
     assert names <= set(find(r"\w+", C_RECORD))
 
 
+def test_each_enum_has_room_to_grow():
+    last_values = re.findall(r"enum \w+ \{[^}]*= (\w+)\s*\}", DECLARATIONS)
+    assert set(last_values) == {"INT32_MAX"}
+
+
 def test_each_c_field_is_recorded():
     fields = set()
     for record, body in re.findall(r"struct (\w+) \{(.*?)\}", DECLARATIONS, re.DOTALL):

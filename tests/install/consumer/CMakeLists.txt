@@ -11,6 +11,12 @@ foreach(library tensieve static)
   set_tests_properties(${library} PROPERTIES PASS_REGULAR_EXPRESSION "-2.1269 -0.1269 -inf")
 endforeach()
 
+# A module that holds the library's threads must stay in memory.
+add_library(module MODULE ../../../examples/quickstart.c)
+target_link_libraries(module PRIVATE tensieve::static)
+add_test(NAME module COMMAND ${CMAKE_READELF} --dynamic $<TARGET_FILE:module>)
+set_tests_properties(module PROPERTIES PASS_REGULAR_EXPRESSION NODELETE)
+
 # Each header compiles alone, as strict C11 and as C++11.
 foreach(header tensieve backend)
   foreach(suffix c cpp)
