@@ -168,6 +168,65 @@ def test_a_hook_that_fails_or_calls_the_library():
     assert_close(outcome(lambda *_: out, [x, value]), outcome(USUAL["entropy"], [x, value]), 0)
 
 
+@pytest.mark.parametrize("name", [name for name in USUAL if name != "entropy"])
+def test_a_hook_replaces_the_gradient_of_a_result(name):
+    def doubled(*inputs):
+        out = USUAL[name](*inputs)
+        out.register_hook(lambda grad: grad * 2)
+        return out
+
+    _, *grads = outcome(USUAL[name], tables())
+    _, *hooked = outcome(doubled, tables())
+    assert_close(hooked, [2 * each for each in grads], 0)
+
+
+def test_hooks_chain_as_on_an_operator_of_paddle():
+    def run(module):
+        def scale_by_a_pass_of_its_own(grad):
+            with paddle.enable_grad():
+                other = paddle.ones([1]).requires_grad_()
+                module.expand(other, [5]).sum().backward()
+            return grad * other.grad
+
+        x, seen = paddle.ones([2]).requires_grad_(), []
+        first = module.expand(x, [2, 2])
+        second = module.expand(first, [3, 2, 2])
+        total = second + paddle.assign(second)
+        total.register_hook(lambda grad: grad * 7)
+        second.register_hook(lambda grad: grad + 1)
+        second.register_hook(scale_by_a_pass_of_its_own)
+        second.register_hook(lambda grad: seen.append(grad.tolist()))
+        second.register_hook(lambda grad: grad * 0).remove()
+        first.register_hook(lambda grad: grad)
+        x.register_hook(lambda grad: grad + 1)
+        total.sum().backward()
+        return x.grad.tolist(), seen
+
+    assert run(tp) == run(paddle)
+
+
+def test_a_hook_on_one_of_two_results_may_only_watch():
+    def run(hook):
+        x = tables()[0]
+        log_prob, entropy, _ = tp.target_log_prob(x, ROWS, entropy=True)
+        entropy.register_hook(hook)
+        (log_prob + entropy).sum().backward()
+        return x.grad.tolist()
+
+    with pytest.raises(OSError, match=r"paddle\.assign"):
+        run(lambda grad: grad * 2)
+    assert run(lambda grad: grad) == run(lambda _: None)
+
+
+@pytest.mark.parametrize("after", [lambda out: out, paddle.assign])
+def test_registering_a_hook_keeps_no_graph_alive(after):
+    index = INDEX.clone()
+    saved = weakref.ref(index)
+    after(tp.index_select(tables()[0], index, -1)).register_hook(print)
+    del index
+    assert saved() is None
+
+
 def test_threads_record_their_own_calls():
     """Paddle's own backward pass crashes if several threads run it at once."""
 

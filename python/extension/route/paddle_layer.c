@@ -106,19 +106,22 @@ static PyObject *inputs_of(const trip *t) {
 }
 
 /* `Tensor.backward` frees a layer's `ctx` even with `retain_graph`, and the next pass would crash
- * the process. A hook on any result runs before that. */
-static PyObject *refuse_if_freed(PyObject *ctx_reference, PyObject *Py_UNUSED(grad)) {
-  PyObject *ctx = PyObject_CallNoArgs(ctx_reference);
+ * the process. A hook on any result runs before that, and before the user's hooks. */
+static PyObject *first_hook(PyObject *ctx_reference, PyObject *Py_UNUSED(grad)) {
+  static PyObject *name;
+  PyObject *ctx = PyObject_CallNoArgs(ctx_reference), *none = NULL;
   if (ctx == Py_None)
     PyErr_SetString(PyExc_RuntimeError,
                     "tensieve.paddle: backward() has freed this call, as it does any PyLayer even "
                     "with retain_graph=True; add up the losses first, or use paddle.grad");
+  else if (ctx)
+    none = call_method(ctx, "expect_hooks", &name, NULL);
   Py_XDECREF(ctx);
-  return PyErr_Occurred() ? NULL : Py_NewRef(Py_None);
+  return none;
 }
 
 static bool add_hook(const paddle_trip *t) {
-  static PyMethodDef method = {"refuse_if_freed", refuse_if_freed, METH_O, NULL};
+  static PyMethodDef method = {"first_hook", first_hook, METH_O, NULL};
   static PyObject *name;
   PyObject *hook = PyCFunction_New(&method, t->ctx_reference);
   PyObject *id = hook ? call_method(t->outputs[0], "_register_grad_hook", &name, hook) : NULL;

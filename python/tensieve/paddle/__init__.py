@@ -7,8 +7,11 @@ from .. import _requirements
 
 _requirements.require("paddle", "paddlepaddle", "3.3")
 
+from . import _hooks  # noqa: E402
 from ._linear import expand, index_add, index_select, masked_fill, masked_select  # noqa: E402
 from ._softmax import log_softmax, target_log_prob  # noqa: E402
+
+_hooks.relay_hooks()
 
 __all__ = [
     "expand",

@@ -16,6 +16,7 @@ from paddle import Tensor
 from .. import _native
 from .._frameworks.paddle import place_of
 from .._route import Route
+from ._hooks import expect_hooks, hooked
 
 Result = TypeVar("Result")
 Grads = Sequence[Tensor | None]
@@ -50,7 +51,8 @@ def _bare_layer(name: str, backward: Callable[..., Any]) -> Any:
     bases = (_base.core.eager.PyLayer,)
     ctx_attributes = {
         "__slots__": ("__weakref__", "kept"),
-        "backward": lambda ctx, *grads: backward(ctx, *grads),
+        "backward": lambda ctx, *grads: backward(ctx, *hooked(name, grads)),
+        "expect_hooks": staticmethod(expect_hooks),
     }
     ctx_type = type(f"tensieve_{name}", bases, ctx_attributes)
     return _LayerType(
