@@ -68,6 +68,18 @@ def test_an_index_of_any_integer_type_and_a_scalar_source(dtype):
     assert degrees.tolist() == [1, 0, 3]
 
 
+def test_the_largest_unsigned_target_can_be_ignored():
+    target = np.uint32([2**32 - 1, 1])
+    scores = tj.target_log_prob(np.zeros((2, 4), "float32"), target, ignore_index=2**32 - 1)
+    assert scores.log_prob.tolist() == pytest.approx([0, -np.log(4)])
+
+
+def test_a_python_number_to_pad_with_leaves_no_weak_type():
+    values, _ = tj.masked_select_padded(np.arange(2), np.array([False, True]), 2, 0.5)
+    assert values.tolist() == [1, 0.5]
+    assert not values.weak_type
+
+
 def test_log_softmax_takes_what_that_of_jax_does():
     x, where = integers(-3, 3, (4, 5)), np.arange(5) != 2
     assert_close(tj.log_softmax(x, -1, where), jax.nn.log_softmax(x * np.float32(1), -1, where))

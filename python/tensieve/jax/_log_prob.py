@@ -135,6 +135,16 @@ def target_log_prob(
     return _target_log_prob(logits, target, mask, scale, bool(entropy), options)
 
 
+def _as_target(given: jax.Array, options: Options) -> tuple[jax.Array, Options]:
+    """A huge unsigned target is clamped, so the ignored ones are first marked with -1."""
+    target, ignored = as_indices(_NAME, "target", given), options.ignore_index
+    is_clamped = given.dtype in (jnp.uint32, jnp.uint64)
+    if ignored is None or not is_clamped or not 0 <= ignored <= jnp.iinfo(given.dtype).max:
+        return target, options
+    marked = jnp.where(given == given.dtype.type(ignored), -1, target)
+    return marked, replace(options, ignore_index=-1)
+
+
 @compiled("entropy", "options")
 def _target_log_prob(
     logits: ArrayLike,
@@ -147,7 +157,7 @@ def _target_log_prob(
     logits = jnp.atleast_1d(as_floats(_NAME, "logits", logits))
     rows = Spec(logits.shape[:-1], computing_type(logits.dtype))
     if target is not None:
-        target = as_indices(_NAME, "target", target)
+        target, options = _as_target(jnp.asarray(target), options)
         if target.shape != rows.shape:
             raise ValueError(f"{_NAME}: target has shape {target.shape}; it must be {rows.shape}")
     if mask is not None:

@@ -148,7 +148,8 @@ def _select_padded(
     count = jax.lax.bitcast_convert_type(words, jnp.int64) if is_wide else words[0].astype(int)
     if fill_value is not None:
         fill_value = aligned(name, "fill_value", jnp.asarray(fill_value), ())
-        values = jnp.where(jnp.arange(size) < count, values, fill_value)
+        padded = jnp.where(jnp.arange(size) < count, values, fill_value)
+        values = padded.astype(padded.dtype)  # so that it is not weakly typed
     return values, count
 
 
