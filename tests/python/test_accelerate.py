@@ -52,6 +52,16 @@ def test_it_is_left_on_until_closed_and_can_be_entered_again():
     assert "served={'index_add': 1} passed_on={'scatter_add': 1}" in repr(counts)
 
 
+def test_one_that_is_entered_twice_lasts_until_its_outer_exit():
+    before = dispatch_table()
+    with accelerate() as counts:
+        with counts:
+            add_ones()
+        add_ones()
+    assert counts.served == {"index_add": 2}
+    assert dispatch_table() == before
+
+
 def test_it_nests_and_closes_in_any_order():
     before = dispatch_table()
     with accelerate(strict=True) as outer:

@@ -13,15 +13,16 @@ from ._override import install
 class accelerate:
     """Routes PyTorch's own operators through Tensieve, in every thread, from now until `close`.
 
-    As a context manager it closes on exit. A call that Tensieve does not support, or would run
-    slower with nothing to accumulate, goes to PyTorch's kernel. With `strict`, an accumulation
-    that would do so raises `RuntimeError` instead.
+    As a context manager it closes on its outermost exit. A call that Tensieve does not support, or
+    would run slower with nothing to accumulate, goes to PyTorch's kernel. With `strict`, an
+    accumulation that would do so raises `RuntimeError` instead.
 
     Several may be open at once. Each then counts every call, and one that is strict is enough.
     """
 
     def __init__(self, *, strict: bool = False) -> None:
         self._strict = strict
+        self._depth = 0
         self._served: defaultdict[str, int] = defaultdict(int)
         self._passed_on: defaultdict[str, int] = defaultdict(int)
         _switch.add(self)
@@ -41,11 +42,11 @@ class accelerate:
         _switch.remove(self)
 
     def __enter__(self) -> Self:
-        _switch.add(self)
+        _switch.add(self, entries=1)
         return self
 
     def __exit__(self, *exception: object) -> None:
-        self.close()
+        _switch.leave(self)
 
     def __repr__(self) -> str:
         served, passed_on = dict(self._served), dict(self._passed_on)
@@ -56,17 +57,24 @@ class _Switch:
     """Keeps the overrides installed while any `accelerate` is open."""
 
     def __init__(self) -> None:
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()
         # Replaced whole, so that kernels read it without the lock.
         self._open: tuple[accelerate, ...] = ()
         self._uninstall: Callable[[], None]
 
-    def add(self, scope: accelerate) -> None:
+    def add(self, scope: accelerate, entries: int = 0) -> None:
         with self._lock:
             if not self._open:
                 self._uninstall = install(self)
             if scope not in self._open:
                 self._open += (scope,)
+            scope._depth += entries
+
+    def leave(self, scope: accelerate) -> None:
+        with self._lock:
+            scope._depth -= 1
+            if scope._depth == 0:
+                self.remove(scope)
 
     def remove(self, scope: accelerate) -> None:
         with self._lock:
