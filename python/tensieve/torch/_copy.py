@@ -9,7 +9,7 @@ from torch.compiler import is_dynamo_compiling
 from .. import _native
 from .._route import Role, Route
 from ._operator import Arguments, Grads, InPlaceOperator, Kept, Operator, needs_grad
-from ._rules import Number, join_value, split_value
+from ._rules import BadValueError, Number, join_value, split_value
 
 # For each memory format, the dimensions from the outermost in memory to the innermost, and back.
 _ORDERS = {
@@ -102,9 +102,23 @@ def copy_(input: Tensor, src: Tensor, non_blocking: bool = False) -> Tensor:
     return input.copy_(src, non_blocking)
 
 
+def _may_overlap_itself(x: Tensor) -> bool:
+    reach = 0
+    for stride, extent in sorted(zip(x.stride(), x.shape, strict=True)):
+        if extent > 1 and stride <= reach:
+            return x.numel() > 0
+        reach += stride * (extent - 1)
+    return False
+
+
 def fill_(input: Tensor, value: Tensor | Number) -> Tensor:
     """`Tensor.fill_`: every element of `input` becomes `value`, a number or a 0-D tensor."""
-    if not is_dynamo_compiling() and _FILL.quick_in_place(input, value) is not None:
-        return input
+    if not is_dynamo_compiling():
+        # Autograd would count the gradient of a shared element once for each of its places.
+        records = isinstance(value, Tensor) and value.requires_grad and torch.is_grad_enabled()
+        if records and input._base is not None and _may_overlap_itself(input):
+            raise BadValueError("fill_: input overlaps itself, so value cannot be given a gradient")
+        if _FILL.quick_in_place(input, value) is not None:
+            return input
     tensor, number = split_value("fill_", value, input)
     return _FILL.call_in_place(input, tensor, number)

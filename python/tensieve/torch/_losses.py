@@ -96,7 +96,8 @@ def target_log_prob(
     """`tensieve.target_log_prob`, with `log_prob` and `entropy` differentiable in `logits`.
 
     `inplace_backward` writes the gradient over the logits, which are then lost. If autograd still
-    needs them it raises its version error. It has no effect when compiled or transformed.
+    needs them it raises its version error, but not for a checkpointed or offloaded region, which
+    must not read or save them. It has no effect when compiled or transformed.
 
     For a vocabulary split over processes, pass either a DTensor sharded on its last axis, or this
     process's columns (of `mask` too) with `group` and `vocab_start`, the first column's number.
