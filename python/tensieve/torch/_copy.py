@@ -102,22 +102,22 @@ def copy_(input: Tensor, src: Tensor, non_blocking: bool = False) -> Tensor:
     return input.copy_(src, non_blocking)
 
 
-def _may_overlap_itself(x: Tensor) -> bool:
+def _refuse_shared_elements(x: Tensor, value: Tensor | Number) -> None:
+    """Autograd would count the gradient of such an element once for each of its places."""
+    if not (isinstance(value, Tensor) and value.requires_grad and torch.is_grad_enabled()):
+        return
     reach = 0
     for stride, extent in sorted(zip(x.stride(), x.shape, strict=True)):
-        if extent > 1 and stride <= reach:
-            return x.numel() > 0
+        if extent > 1 and stride <= reach and x.numel() > 0:
+            raise BadValueError("fill_: input overlaps itself, so value cannot be given a gradient")
         reach += stride * (extent - 1)
-    return False
 
 
 def fill_(input: Tensor, value: Tensor | Number) -> Tensor:
     """`Tensor.fill_`: every element of `input` becomes `value`, a number or a 0-D tensor."""
     if not is_dynamo_compiling():
-        # Autograd would count the gradient of a shared element once for each of its places.
-        records = isinstance(value, Tensor) and value.requires_grad and torch.is_grad_enabled()
-        if records and input._base is not None and _may_overlap_itself(input):
-            raise BadValueError("fill_: input overlaps itself, so value cannot be given a gradient")
+        if input._base is not None:
+            _refuse_shared_elements(input, value)
         if _FILL.quick_in_place(input, value) is not None:
             return input
     tensor, number = split_value("fill_", value, input)
