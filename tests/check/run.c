@@ -109,6 +109,8 @@ bool submit(tsv_status status) {
   } else if (status == TSV_ERROR_UNSUPPORTED) {
     if (state.kind != NOT_STARTED) check_nothing_written();
     skip("%s", tsv_last_error());
+  } else if (status == TSV_ERROR_MEMORY && state.once) {
+    skip("%s", tsv_last_error());
   } else if (status == TSV_ERROR_MEMORY && state.kind == SCARCE_SCRATCH) {
     run.starved = true;
     check_nothing_written();

@@ -15,7 +15,8 @@
 bool next_run(void);
 const tsv_context *context(void);
 
-/* For a case that takes long: only the run with the case's own scratch. */
+/* For a case that takes long: only the run with the case's own scratch. It is skipped if the device
+ * has no room for that. */
 void run_only_once(void);
 
 /* Takes a call's status. False if the call was rightly refused. */
