@@ -62,6 +62,17 @@ def test_one_that_is_entered_twice_lasts_until_its_outer_exit():
     assert dispatch_table() == before
 
 
+def test_closing_forgets_the_entries_before_it():
+    before, counts = dispatch_table(), accelerate().__enter__()
+    counts.close()
+    with counts:
+        counts.close()
+    with counts:
+        add_ones()
+    assert counts.served == {"index_add": 1}
+    assert dispatch_table() == before
+
+
 def test_it_nests_and_closes_in_any_order():
     before = dispatch_table()
     with accelerate(strict=True) as outer:

@@ -73,11 +73,12 @@ class _Switch:
     def leave(self, scope: accelerate) -> None:
         with self._lock:
             scope._depth -= 1
-            if scope._depth == 0:
+            if scope._depth <= 0:
                 self.remove(scope)
 
     def remove(self, scope: accelerate) -> None:
         with self._lock:
+            scope._depth = 0
             if self._open == (scope,):
                 self._uninstall()
             self._open = tuple(other for other in self._open if other is not scope)
