@@ -74,6 +74,21 @@ def test_the_largest_unsigned_target_can_be_ignored():
     assert scores.log_prob.tolist() == pytest.approx([0, -np.log(4)])
 
 
+@pytest.mark.parametrize("x64", [False, True])
+@pytest.mark.parametrize("dtype", ["int8", "int32", "uint32"])
+@pytest.mark.parametrize("ignore_index", [2**32, -(2**32)])
+def test_an_ignore_index_outside_the_type_of_the_target_ignores_nothing(x64, dtype, ignore_index):
+    logits, target = np.float32([[0, 1, 2, 3]]), np.zeros(1, dtype)
+
+    def ours(x):
+        return tj.target_log_prob(x, target, ignore_index=ignore_index).log_prob
+
+    with jax.enable_x64(x64):
+        theirs = jax.jvp(lambda x: jax.nn.log_softmax(x)[:, 0], [logits], [logits])
+        for found, expected in zip(jax.jvp(ours, [logits], [logits]), theirs, strict=True):
+            assert_close(found, expected)
+
+
 def test_a_python_number_to_pad_with_leaves_no_weak_type():
     values, _ = tj.masked_select_padded(np.arange(2), np.array([False, True]), 2, 0.5)
     assert values.tolist() == [1, 0.5]

@@ -136,11 +136,14 @@ def target_log_prob(
 
 
 def _as_target(given: jax.Array, options: Options) -> tuple[jax.Array, Options]:
-    """A huge unsigned target is clamped, so the ignored ones are first marked with -1."""
+    """The target as the kernel takes it, and an `ignore_index` that JAX compares as exactly."""
     target, ignored = as_indices(_NAME, "target", given), options.ignore_index
-    is_clamped = given.dtype in (jnp.uint32, jnp.uint64)
-    if ignored is None or not is_clamped or not 0 <= ignored <= jnp.iinfo(given.dtype).max:
+    limits = jnp.iinfo(given.dtype)
+    if ignored is None or not limits.min <= ignored <= limits.max:
+        return target, replace(options, ignore_index=None)
+    if given.dtype not in (jnp.uint32, jnp.uint64):
         return target, options
+    # A huge unsigned target has been clamped, so the ignored ones are marked with -1.
     marked = jnp.where(given == given.dtype.type(ignored), -1, target)
     return marked, replace(options, ignore_index=-1)
 
