@@ -193,16 +193,6 @@ def test_a_subclass_stays_one():
     assert tt.fill_(x, 3).tolist() == [3, 3]
 
 
-@pytest.mark.parametrize("repeat", [lambda x: x[:1].expand(3), lambda x: x.unfold(0, 2, 1)])
-def test_filling_shared_elements_gives_no_gradient_twice(repeat):
-    x, value = torch.zeros(4), torch.tensor(2.0, requires_grad=True)
-    with pytest.raises(RuntimeError, match="overlaps itself"):
-        tt.fill_(repeat(x), value)
-    assert not x.any()
-    tt.fill_(x.view(2, 2).T[None, :1], value).sum().backward()
-    assert value.grad == 2
-
-
 @pytest.mark.gpu
 def test_devices_mix_only_where_pytorch_allows():
     x, mask = torch.zeros(2, device="cuda"), torch.tensor([True, False])

@@ -4,12 +4,13 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch._C import _are_functorch_transforms_active
 from torch.compiler import is_dynamo_compiling
 
 from .. import _native
 from .._route import Role, Route
 from ._operator import Arguments, Grads, InPlaceOperator, Kept, Operator, needs_grad
-from ._rules import BadValueError, Number, join_value, split_value
+from ._rules import Number, join_value, refuse_self_overlap, split_value
 
 # For each memory format, the dimensions from the outermost in memory to the innermost, and back.
 _ORDERS = {
@@ -66,6 +67,16 @@ class _Fill(_Copy):
         out = self.fake(x) if out is None else out
         return _native.fill(out, join_value("fill_", value, number, x))
 
+    def check_overlap(self, x: Tensor, written: Tensor | Number | None) -> None:
+        """Autograd would count a shared element once for each of its places.
+
+        Under vmap a tensor does not tell whether it needs a gradient.
+        """
+        if not (isinstance(written, Tensor) and torch.is_grad_enabled()):
+            return
+        if written.requires_grad or _are_functorch_transforms_active():
+            refuse_self_overlap("fill_", "input", x, ", so value cannot be given a gradient")
+
 
 _CONTIGUOUS = _Contiguous()
 _COPY = _Copy()
@@ -102,22 +113,14 @@ def copy_(input: Tensor, src: Tensor, non_blocking: bool = False) -> Tensor:
     return input.copy_(src, non_blocking)
 
 
-def _refuse_shared_elements(x: Tensor, value: Tensor | Number) -> None:
-    """Autograd would count the gradient of such an element once for each of its places."""
-    if not (isinstance(value, Tensor) and value.requires_grad and torch.is_grad_enabled()):
-        return
-    reach = 0
-    for stride, extent in sorted(zip(x.stride(), x.shape, strict=True)):
-        if extent > 1 and stride <= reach and x.numel() > 0:
-            raise BadValueError("fill_: input overlaps itself, so value cannot be given a gradient")
-        reach += stride * (extent - 1)
-
-
 def fill_(input: Tensor, value: Tensor | Number) -> Tensor:
     """`Tensor.fill_`: every element of `input` becomes `value`, a number or a 0-D tensor."""
     if not is_dynamo_compiling():
-        if input._base is not None:
-            _refuse_shared_elements(input, value)
+        if input._base is not None and isinstance(value, Tensor) and value.requires_grad:
+            # The library's copy refuses shared elements, and sooner than Python finds them.
+            if value.ndim == 0 and _COPY.quick_in_place(input, value) is not None:
+                return input
+            _FILL.check_overlap(input, value)
         if _FILL.quick_in_place(input, value) is not None:
             return input
     tensor, number = split_value("fill_", value, input)

@@ -29,7 +29,7 @@ from torch.utils._device import DeviceContext
 from .. import _native
 from .._route import Route
 from ._route import may_record_overwrite, quick_function
-from ._rules import REFUSALS, as_runtime_error, deliver
+from ._rules import REFUSALS, as_runtime_error, deliver, refuse_self_overlap
 
 Arguments = Sequence[Any]
 Grads = tuple[Tensor | None, ...]
@@ -167,6 +167,7 @@ class Operator(Generic[Result]):
     backward: Callable[..., Grads]
 
     def __init__(self) -> None:
+        self._name = self.schema.partition("(")[0]
         self._op: Callable[..., Result] = _define(
             self.schema, self.tags, self._kernel, self._autograd, self.fake
         )
@@ -198,7 +199,7 @@ class Operator(Generic[Result]):
             or _is_lazy(out)
         ):
             result: Any = self.call(*arguments)
-            return deliver(self.schema.partition("(")[0], result, out)
+            return deliver(self._name, result, out)
         self._kernel(*arguments, out=out)
         return out
 
@@ -320,6 +321,9 @@ class InPlaceOperator(Operator[Tensor]):
         self._copy_back(arguments)
         return x
 
+    def check_overlap(self, x: Tensor, written: Tensor | None) -> None:
+        refuse_self_overlap(f"{self._name}_", "input", x)
+
     def _may_record(self, arguments: Arguments) -> bool:
         """A mask or index is saved after the write, so autograd would not see it overwritten."""
         x, others = arguments[0], arguments[self.differentiable :]
@@ -328,6 +332,7 @@ class InPlaceOperator(Operator[Tensor]):
 
     def _copy_back(self, arguments: Arguments) -> None:
         """Leaves the writing to PyTorch, which can record it, transform it or refuse it."""
+        self.check_overlap(*arguments[:2])
         arguments[0].copy_(self.call(*arguments))
 
     def _dispatch_in_place(self, arguments: Arguments) -> None:

@@ -9,6 +9,8 @@ from typing import Any, TypeAlias
 import torch
 from torch import Tensor
 
+from ._overlap import may_overlap_itself
+
 Number: TypeAlias = bool | int | float | complex
 
 
@@ -112,13 +114,17 @@ def join_value(name: str, tensor: Tensor | None, number: Number, x: Tensor) -> A
     return tensor
 
 
+def refuse_self_overlap(name: str, argument: str, x: Tensor, reason: str = "") -> None:
+    if may_overlap_itself(x):
+        raise BadValueError(f"{name}: unsupported operation: {argument} may overlap itself{reason}")
+
+
 def check_out(name: str, out: Tensor, *inputs: object, apart: bool = False) -> None:
     """With `apart`, `out` may not be one of the inputs."""
     tensors = [each for each in (out, *inputs) if isinstance(each, Tensor)]
     if torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors):
         raise RuntimeError(f"{name}: out= records no gradient, but an argument requires one")
-    if any(step == 0 and extent > 1 for extent, step in zip(out.shape, out.stride(), strict=True)):
-        raise BadValueError(f"{name}: unsupported operation: out overlaps itself")
+    refuse_self_overlap(name, "out", out)
     if apart and any(out is each for each in inputs):
         raise BadValueError(f"{name}: unsupported operation: out is also an input")
 
