@@ -73,6 +73,18 @@ def test_a_number_gets_paddles_bits(dtype, value):
     assert ours.tobytes() == theirs.tobytes()
 
 
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+def test_a_number_is_rounded_to_sixteen_bits_as_in_paddle(dtype):
+    near_ties = [1 + 2**-8 + 2**-30, 2**30 + 2**22 + 1, 2**-25 + 2**-60, 65520 - 2**-20]
+    edges = [-0.0, -np.inf, -1e9, 65504, 3.39e38, 3.4e38, 1e300, 2**-133]
+    x = paddle.zeros([3, 4], dtype).requires_grad_()
+    for value in near_ties + edges:
+        ours, theirs = (module.masked_fill(x, MASK, value) for module in (tp, paddle))
+        assert ours.numpy().tobytes() == theirs.numpy().tobytes(), value
+        (grad,) = paddle.grad(ours, x, paddle.ones_like(ours))
+        assert grad.astype("bool").tolist() == (~MASK).expand_as(x).tolist()
+
+
 def test_amp_casts_a_second_source():
     x, value = leaves([(3, 4)], "float32")[0], leaves([(3, 4)], "bfloat16")[0]
     with amp("O1"):
@@ -205,6 +217,44 @@ def test_hooks_chain_as_on_an_operator_of_paddle():
     assert run(tp) == run(paddle)
 
 
+def rebound_to(change):
+    def hook(grad):
+        grad.data = change(grad)
+        return grad
+
+    return hook
+
+
+@pytest.mark.parametrize("change", [lambda grad: grad * 2, lambda grad: grad.T])
+@pytest.mark.parametrize("earlier", [lambda _: None, lambda grad: grad * 5])
+def test_a_hook_returns_its_argument_with_other_data(earlier, change):
+    def run(module):
+        x = paddle.ones([2]).requires_grad_()
+        out = module.expand(x, [2, 2])
+        out.register_hook(earlier)
+        out.register_hook(rebound_to(change))
+        (out * paddle.to_tensor([[1.0, 2], [3, 4]])).sum().backward()
+        return x.grad.tolist()
+
+    assert run(tp) == run(paddle)
+
+
+def test_a_pass_that_stops_at_a_result_does_not_hoard_later_gradients():
+    def doubled(grad):
+        returned.append(weakref.ref(twice := grad * 2))
+        return twice
+
+    x, returned = paddle.ones([2]).requires_grad_(), []
+    out = tp.expand(x, [2, 2])
+    paddle.grad(out.sum(), [out])
+    for _ in range(5):
+        other = x * 3
+        other.register_hook(doubled)
+        other.sum().backward()
+    assert [each() for each in returned[:-1]] == [None] * 4
+    assert paddle.grad(tp.expand(x, [3, 2]).sum(), [x])[0].tolist() == [3, 3]
+
+
 def test_a_hook_on_one_of_two_results_may_only_watch():
     def run(hook):
         x = tables()[0]
@@ -213,8 +263,9 @@ def test_a_hook_on_one_of_two_results_may_only_watch():
         (log_prob + entropy).sum().backward()
         return x.grad.tolist()
 
-    with pytest.raises(OSError, match=r"paddle\.assign"):
-        run(lambda grad: grad * 2)
+    for hook in (lambda grad: grad * 2, rebound_to(lambda grad: grad * 2)):
+        with pytest.raises(OSError, match=r"paddle\.assign"):
+            run(hook)
     assert run(lambda grad: grad) == run(lambda _: None)
 
 

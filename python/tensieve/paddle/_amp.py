@@ -8,7 +8,8 @@ from paddle import Tensor
 
 _core: Any = paddle.base.core
 _Level = _core.AmpLevel
-_CAST_TYPES = (paddle.float32, paddle.float16, paddle.bfloat16)
+NARROW_TYPES = (paddle.bfloat16, paddle.float16)
+_CAST_TYPES = (paddle.float32, *NARROW_TYPES)
 
 
 def is_amp_on() -> bool:

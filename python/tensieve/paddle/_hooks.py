@@ -17,37 +17,50 @@ Grads = tuple[Tensor | None, ...]
 
 
 class _Layer(threading.local):
-    # None unless the hooks that are running belong to one of our layers.
-    replacements: list[Tensor] | None = None
+    """A pass that stops at one of our results leaves this set, so it holds one tensor at most."""
+
+    expects_hooks = False
+    replacement: Tensor | None = None
+
+    def take(self) -> tuple[bool, Tensor | None]:
+        state = self.expects_hooks, self.replacement
+        self.expects_hooks, self.replacement = False, None
+        return state
 
 
 _layer = _Layer()
 
 
 def expect_hooks() -> None:
-    _layer.replacements = []
+    _layer.expects_hooks, _layer.replacement = True, None
 
 
 def hooked(name: str, result_grads: Grads) -> Grads:
-    replacements, _layer.replacements = _layer.replacements, None
-    if not replacements:
+    _, replacement = _layer.take()
+    if replacement is None:
         return result_grads
     if len(result_grads) > 1:
         raise NotImplementedError(
             f"{name}: a hook cannot replace the gradient of one of two results; "
             "register it on paddle.assign(result), and go on with that tensor"
         )
-    return (replacements[-1],)
+    return (replacement,)
+
+
+def _layout(grad: Tensor | None) -> object:
+    """A hook can give its argument other memory, by setting `data`."""
+    return None if grad is None else (grad.data_ptr(), grad.shape, grad.strides)
 
 
 def _relayed(hook: Hook) -> Hook:
     def relay(grad: Tensor) -> Tensor | None:
         # The hook may raise, or run a backward pass of its own.
-        replacements, _layer.replacements = _layer.replacements, None
+        is_ours, replacement = _layer.take()
+        before = _layout(grad) if is_ours else None
         returned = hook(grad)
-        if replacements is not None and returned is not None and returned is not grad:
-            replacements.append(returned)
-        _layer.replacements = replacements
+        if is_ours and returned is not None and (returned is not grad or _layout(grad) != before):
+            replacement = returned
+        _layer.expects_hooks, _layer.replacement = is_ours, replacement
         return returned
 
     return relay

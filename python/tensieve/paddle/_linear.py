@@ -4,6 +4,7 @@ Each and its transpose are the other's gradient, so they have every derivative.
 """
 
 from collections.abc import Sequence
+from ctypes import c_float
 from typing import Any
 
 import paddle
@@ -11,7 +12,7 @@ from paddle import Tensor
 
 from .._options import by_value
 from .._route import Role, Route
-from ._amp import amp_cast, cast
+from ._amp import NARROW_TYPES, amp_cast, cast
 from ._operator import Grads, Kept, Operator
 from ._rules import check_tensors, dynamic, refuse_gradient
 
@@ -58,6 +59,10 @@ _FILL: Operator[Tensor] = Operator(
 _FILL_NUMBER: Operator[Tensor] = Operator(
     Route("masked_fill", {"x": _SHAPED | Role.WIDE_FLOAT, "value": _NUMBER, "mask": _SAVED}),
     _fill_gradients,
+)
+# Paddle rounds a number to a 16-bit type by way of float32. This one is given that float32.
+_FILL_NARROW: Operator[Tensor] = Operator(
+    Route("masked_fill", {"x": _SHAPED, "value": _NUMBER, "mask": _SAVED}), _fill_gradients
 )
 _FILL_GRAD: Operator[Grads] = Operator(
     Route(
@@ -120,6 +125,12 @@ def masked_fill(
     if (out := operator.quick(x, value, mask)) is not None:
         return out
     check_tensors("masked_fill", x=x, mask=mask)
+    if (
+        (type(value) is float or type(value) is int)
+        and x.dtype in NARROW_TYPES
+        and (out := _FILL_NARROW.quick(x, c_float(value).value, mask)) is not None
+    ):
+        return out
     if type(value) is float:  # What paddle.full calls, after checks that cost twice as much.
         value = _ops.full([], value, x.dtype, x.place)
     elif not isinstance(value, Tensor):

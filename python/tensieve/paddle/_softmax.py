@@ -9,11 +9,10 @@ from .. import _native
 from .._options import by_value
 from .._route import Role, Route
 from .._types import LogProbs
-from ._amp import amp_types, cast, is_amp_on
+from ._amp import NARROW_TYPES, amp_types, cast, is_amp_on
 from ._operator import Grads, Kept, Operator
 from ._rules import check_tensors, dynamic, refuse_gradient
 
-_NARROW_TYPES = (paddle.float16, paddle.bfloat16)
 _as_dtype: Any = paddle.base.framework.convert_np_dtype_to_dtype_
 
 
@@ -63,7 +62,7 @@ def log_softmax(x: Tensor, axis: int = -1, dtype: Any = None, name: str | None =
 
 def _cast_unless_widened(x: Tensor, dtype: Any) -> Tensor:
     """The kernel itself widens 16-bit types to float32."""
-    return x if dtype == paddle.float32 and x.dtype in _NARROW_TYPES else cast(x, dtype)
+    return x if dtype == paddle.float32 and x.dtype in NARROW_TYPES else cast(x, dtype)
 
 
 def _log_prob_gradients(kept: Kept, *grads: Tensor | None) -> Grads:
