@@ -21,8 +21,8 @@ COLUMNS = ("Plain", "No gradient", "Recording")
 BARE = "a bare function"
 
 Call = Callable[[], Any]
-# A plain call and its differentiable form. Each takes a table and a 0-D value, which need a
-# gradient while recording is timed.
+# A plain call and its differentiable form. Each takes a table, and a 0-D value (PyTorch) or a
+# bfloat16 table (Paddle), which need a gradient while recording is timed.
 Pair = tuple[Callable[[Any, Any], Any], Callable[[Any, Any], Any]]
 
 
@@ -97,6 +97,14 @@ def _pytorch_pairs(table: torch.Tensor) -> dict[str, Pair]:
             lambda x, v: tensieve.index_add(out := target(), index, x, 0, out=out),
             lambda x, v: tt.index_add_(target(), 0, index, x),
         ),
+        "fill_, on a view": (
+            lambda x, v: tensieve.fill(target().T, v),
+            lambda x, v: tt.fill_(target().T, v),
+        ),
+        "index_add_, on a view": (
+            lambda x, v: tensieve.index_add(out := target()[:], index, x, 0, out=out),
+            lambda x, v: tt.index_add_(target()[:], 0, index, x),
+        ),
         BARE: (lambda x, v: tensieve.log_softmax(x, 1), lambda x, v: bare(x)),
     }
 
@@ -119,6 +127,10 @@ def _paddle_pairs(table: Any) -> dict[str, Pair]:
             lambda x, v: tensieve.masked_fill(x, mask, 1.0),
             lambda x, v: tp.masked_fill(x, mask, 1.0),
         ),
+        "masked_fill, in bfloat16": (
+            lambda x, v: tensieve.masked_fill(v, mask, 1.0),
+            lambda x, v: tp.masked_fill(v, mask, 1.0),
+        ),
         "masked_select": (
             lambda x, v: tensieve.masked_select(x, mask),
             lambda x, v: tp.masked_select(x, mask),
@@ -139,6 +151,10 @@ def _paddle_pairs(table: Any) -> dict[str, Pair]:
         "log_softmax": (
             lambda x, v: tensieve.log_softmax(x, 1),
             lambda x, v: tp.log_softmax(x, 1),
+        ),
+        "log_softmax, widened": (
+            lambda x, v: tensieve.log_softmax(v, 1, dtype=paddle.float32),
+            lambda x, v: tp.log_softmax(v, 1, paddle.float32),
         ),
         "target_log_prob": (
             lambda x, v: tensieve.target_log_prob(x, index),
@@ -179,7 +195,7 @@ def main(run: Run) -> None:
     inputs = [each.requires_grad_() for each in (by_columns, table.new_ones(()))]
     _report(run, "tensieve.torch", _pytorch_pairs(table), inputs)
     if paddle := run.peers.get("paddle"):
-        leaves = [paddle.adopt(each.clone()) for each in (table, table[0, 0])]
+        leaves = [paddle.adopt(each.clone()) for each in (table, table.bfloat16())]
         for leaf in leaves:
             leaf.stop_gradient = False
         _report(run, "tensieve.paddle", _paddle_pairs(paddle.adopt(table)), leaves)
