@@ -76,7 +76,8 @@ def test_a_number_gets_paddles_bits(dtype, value):
 @pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
 def test_a_number_is_rounded_to_sixteen_bits_as_in_paddle(dtype):
     near_ties = [1 + 2**-8 + 2**-30, 2**30 + 2**22 + 1, 2**-25 + 2**-60, 65520 - 2**-20]
-    edges = [-0.0, -np.inf, -1e9, 65504, 3.39e38, 3.4e38, 1e300, 2**-133]
+    edges = [-0.0, -np.inf, -1e9, 65504, 3.39e38, 3.4e38, 1e300, 2**-133, np.nan]
+    edges += [2**60 + 2**52 + 2**36 + 1]
     x = paddle.zeros([3, 4], dtype).requires_grad_()
     for value in near_ties + edges:
         ours, theirs = (module.masked_fill(x, MASK, value) for module in (tp, paddle))

@@ -5,6 +5,7 @@ Each and its transpose are the other's gradient, so they have every derivative.
 
 from collections.abc import Sequence
 from ctypes import c_float
+from math import isnan
 from typing import Any
 
 import paddle
@@ -126,7 +127,8 @@ def masked_fill(
         return out
     check_tensors("masked_fill", x=x, mask=mask)
     if (
-        (type(value) is float or type(value) is int)
+        # Paddle has its own NaN, and rounds a larger int without making it a double first.
+        ((type(value) is float and not isnan(value)) or (type(value) is int and abs(value) < 2**53))
         and x.dtype in NARROW_TYPES
         and (out := _FILL_NARROW.quick(x, c_float(value).value, mask)) is not None
     ):
