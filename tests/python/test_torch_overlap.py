@@ -76,12 +76,11 @@ def test_a_view_with_gaps_is_written(name, route):
 
 
 @pytest.mark.skipif(not hasattr(torch.jit, "trace"), reason="this PyTorch has no jit.trace")
-def test_a_trace_fails_its_check():
-    def run(x):
-        return tt.index_add_(OVERLAPPING["windows"](x.clone()), 0, ROWS, TABLE)
-
-    with pytest.raises(torch.jit.TracingCheckError, match=r"overlaps? itself"):
-        torch.jit.trace(run, torch.zeros(4))
+@pytest.mark.parametrize("name", WRITES)
+def test_a_trace_is_refused_before_the_value_needs_a_gradient(name):
+    run = program(WRITES[name], OVERLAPPING["windows"])
+    with pytest.raises(RuntimeError, match="overlap itself"):
+        torch.jit.trace(run, (torch.zeros(4), torch.tensor(2.0)), check_trace=False)
 
 
 @pytest.mark.parametrize("name", WRITES)

@@ -4,12 +4,11 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch._C import _are_functorch_transforms_active
 from torch.compiler import is_dynamo_compiling
 
 from .. import _native
 from .._route import Role, Route
-from ._operator import Arguments, Grads, InPlaceOperator, Kept, Operator, needs_grad
+from ._operator import Arguments, Grads, InPlaceOperator, Kept, Operator, is_transformed, needs_grad
 from ._rules import Number, join_value, refuse_self_overlap, split_value
 
 # For each memory format, the dimensions from the outermost in memory to the innermost, and back.
@@ -70,11 +69,11 @@ class _Fill(_Copy):
     def check_overlap(self, x: Tensor, written: Tensor | Number | None) -> None:
         """Autograd would count a shared element once for each of its places.
 
-        Under vmap a tensor does not tell whether it needs a gradient.
+        Under a transform, a tensor does not tell whether it will need a gradient.
         """
         if not (isinstance(written, Tensor) and torch.is_grad_enabled()):
             return
-        if written.requires_grad or _are_functorch_transforms_active():
+        if written.requires_grad or is_transformed():
             refuse_self_overlap("fill_", "input", x, ", so value cannot be given a gradient")
 
 

@@ -63,7 +63,7 @@ def _is_watched(sources: Arguments) -> bool:
     )
 
 
-def _is_transformed() -> bool:
+def is_transformed() -> bool:
     """By jit.trace, torch.func or forward mode."""
     is_traced = not is_dynamo_compiling() and _is_tracing()
     return is_traced or _are_functorch_transforms_active() or forward_ad._current_level >= 0
@@ -71,7 +71,7 @@ def _is_transformed() -> bool:
 
 def is_rewritten() -> bool:
     """Whether the program will run in another form than it is written in."""
-    return torch.compiler.is_compiling() or _is_transformed()
+    return torch.compiler.is_compiling() or is_transformed()
 
 
 def are_in_memory(arguments: Arguments) -> bool:
@@ -337,7 +337,7 @@ class InPlaceOperator(Operator[Tensor]):
 
     def _dispatch_in_place(self, arguments: Arguments) -> None:
         """A compiler can keep the mutating operator in place; transforms have no rule for it."""
-        if _is_transformed() or (not is_dynamo_compiling() and _is_lazy(arguments[0])):
+        if is_transformed() or (not is_dynamo_compiling() and _is_lazy(arguments[0])):
             self._copy_back(arguments)
         else:
             self._op_in_place(*arguments)
@@ -347,7 +347,7 @@ class InPlaceOperator(Operator[Tensor]):
 
     def _autograd_in_place(self, keys: Any, *arguments: Any) -> None:
         records = _records(arguments[: self.differentiable])
-        if records or _is_transformed() or _is_lazy(arguments[0]):
+        if records or is_transformed() or _is_lazy(arguments[0]):
             self._copy_back(arguments)
         else:
             _below_autograd(self._op_in_place, keys, arguments)
