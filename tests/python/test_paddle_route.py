@@ -86,6 +86,19 @@ def test_a_number_is_rounded_to_sixteen_bits_as_in_paddle(dtype):
         assert grad.astype("bool").tolist() == (~MASK).expand_as(x).tolist()
 
 
+@pytest.mark.parametrize("wanted", ["float32", paddle.float32])
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16", "float32", "float64"])
+def test_log_softmax_to_float32_by_any_name(dtype, wanted):
+    def run(name):
+        (x,) = leaves([(3, 4)], dtype)
+        y = tp.log_softmax(x, 0, name)
+        return [y, *paddle.grad(y[0].sum(), x)]
+
+    found = run(wanted)
+    assert [each.dtype for each in found] == [paddle.float32, getattr(paddle, dtype)]
+    assert_close(found, run(np.float32), 0)
+
+
 def test_amp_casts_a_second_source():
     x, value = leaves([(3, 4)], "float32")[0], leaves([(3, 4)], "bfloat16")[0]
     with amp("O1"):

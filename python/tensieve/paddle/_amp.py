@@ -8,8 +8,7 @@ from paddle import Tensor
 
 _core: Any = paddle.base.core
 _Level = _core.AmpLevel
-NARROW_TYPES = (paddle.bfloat16, paddle.float16)
-_CAST_TYPES = (paddle.float32, *NARROW_TYPES)
+_CAST_TYPES = (paddle.float32, paddle.float16, paddle.bfloat16)
 
 
 def is_amp_on() -> bool:
@@ -34,6 +33,12 @@ def amp_types(operator: str, first: Tensor, dtypes: list[Any]) -> list[Any]:
     on_cpu = first.place.is_cpu_place()
     common = paddle.float32 if on_cpu else type_on_accelerator(operator, dtypes)
     return [common if dtype in _CAST_TYPES else dtype for dtype in dtypes]
+
+
+def is_narrow(tensor: Tensor) -> bool:
+    """Whether it holds 16-bit floats. Comparing Paddle's types with == is several times slower."""
+    dtype = tensor.dtype
+    return dtype is paddle.bfloat16 or dtype is paddle.float16
 
 
 def cast(tensor: Tensor, dtype: Any) -> Tensor:

@@ -13,7 +13,7 @@ from paddle import Tensor
 
 from .._options import by_value
 from .._route import Role, Route
-from ._amp import NARROW_TYPES, amp_cast, cast
+from ._amp import amp_cast, cast, is_narrow
 from ._operator import Grads, Kept, Operator
 from ._rules import check_tensors, dynamic, refuse_gradient
 
@@ -114,6 +114,17 @@ _EXPAND_GRAD: Operator[Tensor] = Operator(
 )
 
 
+def _fill_quickly(x: Tensor, mask: Tensor, value: complex | Tensor) -> Tensor | None:
+    if isinstance(value, Tensor):
+        return _FILL.quick(x, value, mask)
+    if not (isinstance(x, Tensor) and is_narrow(x)):
+        return _FILL_NUMBER.quick(x, value, mask)
+    # Paddle has its own NaN, and rounds a larger int without making it a double first.
+    if (type(value) is float and not isnan(value)) or (type(value) is int and abs(value) < 2**53):
+        return _FILL_NARROW.quick(x, c_float(value).value, mask)
+    return None
+
+
 @dynamic
 def masked_fill(
     x: Tensor, mask: Tensor, value: complex | Tensor, name: str | None = None
@@ -122,17 +133,9 @@ def masked_fill(
 
     As in Paddle, a number is cast to the type of `x`, and a mask of any type to bool.
     """
-    operator = _FILL if isinstance(value, Tensor) else _FILL_NUMBER
-    if (out := operator.quick(x, value, mask)) is not None:
+    if (out := _fill_quickly(x, mask, value)) is not None:
         return out
     check_tensors("masked_fill", x=x, mask=mask)
-    if (
-        # Paddle has its own NaN, and rounds a larger int without making it a double first.
-        ((type(value) is float and not isnan(value)) or (type(value) is int and abs(value) < 2**53))
-        and x.dtype in NARROW_TYPES
-        and (out := _FILL_NARROW.quick(x, c_float(value).value, mask)) is not None
-    ):
-        return out
     if type(value) is float:  # What paddle.full calls, after checks that cost twice as much.
         value = _ops.full([], value, x.dtype, x.place)
     elif not isinstance(value, Tensor):

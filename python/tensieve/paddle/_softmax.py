@@ -9,7 +9,7 @@ from .. import _native
 from .._options import by_value
 from .._route import Role, Route
 from .._types import LogProbs
-from ._amp import NARROW_TYPES, amp_types, cast, is_amp_on
+from ._amp import amp_types, cast, is_amp_on, is_narrow
 from ._operator import Grads, Kept, Operator
 from ._rules import check_tensors, dynamic, refuse_gradient
 
@@ -27,18 +27,14 @@ def _log_softmax_gradients(kept: Kept, y_grad: Tensor) -> Grads:
     return [_native.log_softmax_grad(kept.saved[0], y_grad, axis, dtype=x_dtype)]
 
 
-_LOG_SOFTMAX: Operator[Tensor] = Operator(
-    Route(
-        "log_softmax",
-        {
-            "x": Role.SOURCE | Role.CAST_BY_AMP | Role.TYPE_NOTED,
-            "axis": Role.NOTED,
-            "dtype": Role.NUMBER,
-        },
-        saves_result=True,
-    ),
-    _log_softmax_gradients,
-)
+def _log_softmax_to(dtype: Role | str) -> Operator[Tensor]:
+    x = Role.SOURCE | Role.CAST_BY_AMP | Role.TYPE_NOTED
+    route = Route("log_softmax", {"x": x, "axis": Role.NOTED, "dtype": dtype}, saves_result=True)
+    return Operator(route, _log_softmax_gradients)
+
+
+_LOG_SOFTMAX = _log_softmax_to(Role.NUMBER)
+_LOG_SOFTMAX_TO_FLOAT32 = _log_softmax_to("float32")
 
 
 @dynamic
@@ -48,6 +44,9 @@ def log_softmax(x: Tensor, axis: int = -1, dtype: Any = None, name: str | None =
     Widening a 16-bit `x` to float32, by `dtype` or by AMP, makes no copy.
     """
     if dtype is None and (y := _LOG_SOFTMAX.quick(x, axis, None)) is not None:
+        return y
+    widens = dtype is paddle.float32 or (isinstance(dtype, str) and dtype == "float32")
+    if widens and (y := _LOG_SOFTMAX_TO_FLOAT32.quick(x, axis)) is not None:
         return y
     check_tensors("log_softmax", x=x)
     axis, result = by_value("log_softmax", "axis", axis), None
@@ -62,7 +61,7 @@ def log_softmax(x: Tensor, axis: int = -1, dtype: Any = None, name: str | None =
 
 def _cast_unless_widened(x: Tensor, dtype: Any) -> Tensor:
     """The kernel itself widens 16-bit types to float32."""
-    return x if dtype == paddle.float32 and x.dtype in NARROW_TYPES else cast(x, dtype)
+    return x if dtype == paddle.float32 and is_narrow(x) else cast(x, dtype)
 
 
 def _log_prob_gradients(kept: Kept, *grads: Tensor | None) -> Grads:
