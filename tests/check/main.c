@@ -128,9 +128,12 @@ int main(int argc, char **argv) {
   setvbuf(stdout, NULL, _IOLBF, 0);
   unsetenv("TENSIEVE_SYNC"); /* late errors must come late */
 #ifdef __GLIBC__
-  /* Keeps freed memory, or page faults would take longer than the reference. */
-  mallopt(M_MMAP_MAX, 0);
-  mallopt(M_TRIM_THRESHOLD, INT_MAX);
+  /* Keeps freed memory, or page faults would take longer than the reference. The large cases'
+   * buffers would pile up, though, on a device that takes them from the heap. */
+  if (!chosen.large) {
+    mallopt(M_MMAP_MAX, 0);
+    mallopt(M_TRIM_THRESHOLD, INT_MAX);
+  }
 #endif
   int status = chosen.list ? EXIT_SUCCESS : open_device();
   if (status != EXIT_SUCCESS) return status;
