@@ -75,6 +75,12 @@ def test_a_view_with_gaps_is_written(name, route):
     assert_close(outcome(tt, ROUTES[route]), outcome(torch.Tensor, ROUTES["eager"]))
 
 
+def test_an_axis_of_length_one_is_no_overlap():
+    x, value = torch.zeros(4), torch.tensor(2.0, requires_grad=True)
+    tt.fill_(x.view(2, 2).T[None, :1], value).sum().backward()
+    assert value.grad == 2
+
+
 @pytest.mark.skipif(not hasattr(torch.jit, "trace"), reason="this PyTorch has no jit.trace")
 @pytest.mark.parametrize("name", WRITES)
 def test_a_trace_is_refused_before_the_value_needs_a_gradient(name):
