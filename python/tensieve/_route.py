@@ -22,7 +22,6 @@ class Role(IntFlag):
     BESIDE_FIRST = auto()
     CONSTANT = auto()
     APART_FROM_FIRST = auto()
-    WIDE_FLOAT = auto()
     # It may be a list or tuple of ints.
     EXTENTS = auto()
     # Paddle's AMP may give it another type.

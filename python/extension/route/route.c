@@ -36,9 +36,7 @@ void trip_check_role(py_call *call, int parameter, const DLTensor *tensor) {
   const int role = trip_of(call)->route->roles[parameter];
   const tsv_dtype dtype = py_dtype_of(tensor);
   const DLTensor *first = &call->first->view;
-  if (((role & BOOLEAN) && dtype != TSV_BOOL) ||
-      ((role & WIDE_FLOAT) && dtype != TSV_FLOAT32 && dtype != TSV_FLOAT64) ||
-      ((role & SCALAR) && tensor->ndim > 0) ||
+  if (((role & BOOLEAN) && dtype != TSV_BOOL) || ((role & SCALAR) && tensor->ndim > 0) ||
       ((role & BESIDE_FIRST) && !py_same_device(tensor->device, first->device)) ||
       ((role & APART_FROM_FIRST) && may_overlap(span_of(tensor), span_of(first))))
     trip_decline(call);

@@ -17,9 +17,8 @@ enum {
   BESIDE_FIRST = 1 << 7,
   CONSTANT = 1 << 8,
   APART_FROM_FIRST = 1 << 9,
-  WIDE_FLOAT = 1 << 10,
-  EXTENTS = 1 << 11,
-  CAST_BY_AMP = 1 << 12
+  EXTENTS = 1 << 10,
+  CAST_BY_AMP = 1 << 11
 };
 
 /* The first member of each framework's own struct. */

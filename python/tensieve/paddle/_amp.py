@@ -35,9 +35,8 @@ def amp_types(operator: str, first: Tensor, dtypes: list[Any]) -> list[Any]:
     return [common if dtype in _CAST_TYPES else dtype for dtype in dtypes]
 
 
-def is_narrow(tensor: Tensor) -> bool:
-    """Whether it holds 16-bit floats. Comparing Paddle's types with == is several times slower."""
-    dtype = tensor.dtype
+def is_narrow(dtype: Any) -> bool:
+    """Whether it is a 16-bit float. Comparing Paddle's types with == is several times slower."""
     return dtype is paddle.bfloat16 or dtype is paddle.float16
 
 

@@ -56,13 +56,7 @@ def _add_grad_gradients(kept: Kept, grad: Tensor) -> Grads:
 _FILL: Operator[Tensor] = Operator(
     Route("masked_fill", {"x": _SHAPED, "value": _SHAPED, "mask": _SAVED}), _fill_gradients
 )
-# For any other type of `x`, Paddle's cast of a number can differ from the library's.
 _FILL_NUMBER: Operator[Tensor] = Operator(
-    Route("masked_fill", {"x": _SHAPED | Role.WIDE_FLOAT, "value": _NUMBER, "mask": _SAVED}),
-    _fill_gradients,
-)
-# Paddle rounds a number to a 16-bit type by way of float32. This one is given that float32.
-_FILL_NARROW: Operator[Tensor] = Operator(
     Route("masked_fill", {"x": _SHAPED, "value": _NUMBER, "mask": _SAVED}), _fill_gradients
 )
 _FILL_GRAD: Operator[Grads] = Operator(
@@ -115,13 +109,18 @@ _EXPAND_GRAD: Operator[Tensor] = Operator(
 
 
 def _fill_quickly(x: Tensor, mask: Tensor, value: complex | Tensor) -> Tensor | None:
+    """Declines a number that Paddle may cast otherwise than the library."""
     if isinstance(value, Tensor):
         return _FILL.quick(x, value, mask)
-    if not (isinstance(x, Tensor) and is_narrow(x)):
+    dtype = x.dtype if isinstance(x, Tensor) else None
+    if dtype is paddle.float32 or dtype is paddle.float64:
         return _FILL_NUMBER.quick(x, value, mask)
-    # Paddle has its own NaN, and rounds a larger int without making it a double first.
-    if (type(value) is float and not isnan(value)) or (type(value) is int and abs(value) < 2**53):
-        return _FILL_NARROW.quick(x, c_float(value).value, mask)
+    # Paddle rounds to 16 bits by way of float32. It has its own NaN, and rounds a larger int
+    # without making it a double first.
+    if is_narrow(dtype) and (
+        (type(value) is float and not isnan(value)) or (type(value) is int and abs(value) < 2**53)
+    ):
+        return _FILL_NUMBER.quick(x, c_float(value).value, mask)
     return None
 
 

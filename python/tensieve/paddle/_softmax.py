@@ -61,7 +61,7 @@ def log_softmax(x: Tensor, axis: int = -1, dtype: Any = None, name: str | None =
 
 def _cast_unless_widened(x: Tensor, dtype: Any) -> Tensor:
     """The kernel itself widens 16-bit types to float32."""
-    return x if dtype == paddle.float32 and is_narrow(x) else cast(x, dtype)
+    return x if dtype == paddle.float32 and is_narrow(x.dtype) else cast(x, dtype)
 
 
 def _log_prob_gradients(kept: Kept, *grads: Tensor | None) -> Grads:
