@@ -18,6 +18,9 @@ from .._route import Route
 from ._rules import REFUSALS, as_runtime_error
 
 _C: Any = torch._C
+_creation_of = _C._autograd._get_creation_meta
+# Comparing the enumeration's members takes three times as long as comparing their values.
+_USUAL_VIEW = _C._autograd.CreationMeta.DEFAULT.value
 
 
 def may_record_overwrite(x: Tensor) -> bool:
@@ -25,8 +28,7 @@ def may_record_overwrite(x: Tensor) -> bool:
     base = x._base
     if base is None:
         return not (x.is_leaf and x.requires_grad)
-    is_usual_view = _C._autograd._get_creation_meta(x) == _C._autograd.CreationMeta.DEFAULT
-    return is_usual_view and not (base.is_leaf and base.requires_grad)
+    return _creation_of(x).value == _USUAL_VIEW and not (base.requires_grad and base.is_leaf)
 
 
 class _PyTorch(NamedTuple):
