@@ -121,14 +121,19 @@ def test_a_plan_stands_in_for_the_index(device):
 
 def test_a_write_that_autograd_forbids_is_refused_first(device):
     leaf = torch.zeros(2, 3, device=device, requires_grad=True)
+    one = torch.ones((), device=device, requires_grad=True)
     for x, reason in [
         (leaf, "leaf"),
         (leaf[0], "view of a leaf"),
+        (leaf.detach()[0].requires_grad_(), "leaf"),
         ((leaf * 1).unbind()[0], "view"),
+        (leaf.detach().unbind()[0], "view"),
+        (torch.no_grad()(lambda x: x[0])(leaf * 1), "view"),
     ]:
-        with pytest.raises(RuntimeError, match=reason):
-            tt.fill_(x, 1)
-        assert not x.any()
+        for value in one, one.double():  # The second needs a cast, so it takes another route.
+            with pytest.raises(RuntimeError, match=reason):
+                tt.fill_(x, value)
+            assert not x.any()
     with torch.no_grad():
         assert tt.fill_(leaf, 1).all()
 

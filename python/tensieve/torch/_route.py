@@ -27,8 +27,8 @@ def may_record_overwrite(x: Tensor) -> bool:
     """Autograd refuses these for a function of ours only after it has written."""
     base = x._base
     if base is None:
-        return not (x.is_leaf and x.requires_grad)
-    return _creation_of(x).value == _USUAL_VIEW and not (base.requires_grad and base.is_leaf)
+        return not (x.requires_grad and x.is_leaf)
+    return _creation_of(x).value == _USUAL_VIEW and not (x.requires_grad and base.is_leaf)
 
 
 class _PyTorch(NamedTuple):
