@@ -237,6 +237,7 @@ PyObject *py_plan_field(PyObject *plan, py_plan_part which);
 extern PyObject *py_index_plan_type, *py_log_probs_type;
 extern PyMethodDef py_device_methods[];
 extern PyMethodDef py_torch_route_methods[], py_paddle_route_methods[];
+PyObject *py_route_metaclass(PyObject *module, PyObject *nothing);
 PyObject *py_call_aligned(PyObject *module, PyObject *values);
 PyObject *py_allocate_capsule(PyObject *module, PyObject *values);
 PyObject *py_share_capsule(PyObject *module, PyObject *values);

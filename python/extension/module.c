@@ -48,6 +48,8 @@ static PyMethodDef helpers[] = {
     {"share_capsule", py_share_capsule, METH_VARARGS,
      "share_capsule(capsule, versioned, copied, /)\n--\n\n"
      "Another capsule of the tensor that `allocate_capsule` made."},
+    {"route_metaclass", py_route_metaclass, METH_NOARGS,
+     "route_metaclass()\n--\n\nA new metaclass for autograd functions, with quicker lookups."},
     {"xla_handlers", py_xla_handlers, METH_NOARGS,
      "xla_handlers()\n--\n\nCapsules of the XLA FFI handlers for the CPU and for CUDA."},
     {NULL, NULL, 0, NULL}};

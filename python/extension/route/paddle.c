@@ -117,6 +117,4 @@ PyMethodDef py_paddle_route_methods[] = {
      "A function that follows `route`, of one or two sources, and records through `apply`."},
     {"forward_paddle_route", FAST(paddle_forward),
      "forward_paddle_route(ctx, /, *sources)\n--\n\nThe `forward` of a route's PyLayer."},
-    {"paddle_layer_type", paddle_layer_type, METH_NOARGS,
-     "paddle_layer_type()\n--\n\nA new metaclass for a route's PyLayer."},
     {NULL, NULL, 0, NULL}};

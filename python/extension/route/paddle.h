@@ -27,6 +27,5 @@ static inline const paddle_route *route_of(const trip *t) { return (const paddle
 /* Attaches a node to the results of a trip that has been performed, and returns them. */
 PyObject *paddle_record(paddle_trip *t);
 PyObject *paddle_forward(PyObject *module, PyObject *const *values, Py_ssize_t count);
-PyObject *paddle_layer_type(PyObject *module, PyObject *nothing);
 
 #endif

@@ -1,8 +1,6 @@
 /* The PyLayer that records a route's call, and what it keeps for the backward pass. */
 #include "paddle.h"
 
-#include <string.h>
-
 static PyObject *call_method(PyObject *object, const char *name, PyObject **interned,
                              PyObject *argument) {
   if (!*interned) *interned = PyUnicode_InternFromString(name);
@@ -142,24 +140,4 @@ PyObject *paddle_record(paddle_trip *t) {
   if (trip_record(&t->base, inputs_of(&t->base)) && !add_hook(t)) Py_CLEAR(t->base.result);
   Py_XDECREF(t->ctx_reference);
   return t->base.result;
-}
-
-/* Paddle 3.3 asks for two attributes by C string at each call. Making a str for each would miss
- * Python's cache of lookups, and cost a microsecond. */
-static PyObject *layer_attribute(PyObject *layer, char *name) {
-  static PyObject *forward, *ctx_type;
-  PyObject *other = NULL, **interned = &other;
-  if (strcmp(name, "forward") == 0) interned = &forward;
-  if (strcmp(name, "_backward_function") == 0) interned = &ctx_type;
-  PyObject *attribute = py_attribute(layer, name, interned);
-  Py_XDECREF(other);
-  return attribute;
-}
-
-PyObject *paddle_layer_type(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(nothing)) {
-  PyType_Slot slots[] = {{Py_tp_getattr, __extension__(void *) layer_attribute},
-                         {Py_tp_getattro, PyType_GetSlot(&PyType_Type, Py_tp_getattro)},
-                         {0, NULL}};
-  PyType_Spec spec = {"tensieve._native.LayerType", 0, 0, Py_TPFLAGS_DEFAULT, slots};
-  return PyType_FromSpecWithBases(&spec, (PyObject *)&PyType_Type);
 }

@@ -22,7 +22,7 @@ Result = TypeVar("Result")
 Grads = Sequence[Tensor | None]
 
 _base: Any = paddle.base
-_LayerType = _native.paddle_layer_type()
+_LayerType = _native.route_metaclass()
 
 
 class _Paddle(NamedTuple):

@@ -41,6 +41,7 @@ _LIBRARY: Any = torch.library.Library("tensieve", "DEF")  # type: ignore[no-unty
 _C: Any = torch._C
 _forward_ad: Any = forward_ad
 _PLAIN = (Tensor, torch.nn.Parameter)
+_FunctionType = _native.route_metaclass()
 
 
 def _is_overridden(sources: Arguments) -> bool:
@@ -105,14 +106,14 @@ def needs_grad(ctx: Any, position: int) -> bool:
 def _bare_apply(function: Any) -> Any:
     """The `apply` of PyTorch's C++, without the Python that `autograd.Function` puts around it.
 
-    At each call it looks up attributes by name, which is quicker in a class with no hierarchy. With
-    a slot for `options`, a node needs no dictionary.
+    The class is a copy of `function` with the extension's metaclass. With a slot for `options`, a
+    node needs no dictionary.
     """
     node = function._backward_cls
     function._backward_cls = type(node.__name__, (node,), {"__slots__": ("options",)})
     added = set(dir(function)) - {*dir(_C._FunctionBase), "__dict__", "__weakref__"}
     attributes = {name: getattr(function, name) for name in added}
-    flat: Any = type(function.__name__, (_C._FunctionBase,), attributes)
+    flat: Any = _FunctionType(function.__name__, (_C._FunctionBase,), attributes)
     return flat.apply
 
 
