@@ -1,10 +1,12 @@
 /* The quick route of tensieve.torch, which torch/_route.py describes. */
 #include "route.h"
 
+enum { CREATION_META_DEFAULT = 0 };
+
 /* The fields of a `_PyTorch`. */
 typedef struct pytorch {
   PyObject *tensor_type, *parameter_type, *dtype_type, *modes, *forward_ad, *is_grad_enabled,
-      *may_record_overwrite, *refusals, *as_runtime_error;
+      *creation_of, *refusals, *as_runtime_error;
 } pytorch;
 
 typedef struct torch_route {
@@ -53,16 +55,25 @@ static int sort_arguments(trip *t) {
   return 1;
 }
 
-/* Only a view, or a leaf that needs a gradient, is worth a Python frame. */
-static int may_overwrite(const pytorch *torch, PyObject *x) {
+/* Whether it was made alone, with gradients enabled, and outside any autograd function. */
+static int is_usual_view(PyObject *creation_of, PyObject *view) {
+  PyObject *creation = PyObject_CallFunctionObjArgs(creation_of, view, NULL);
+  const long kind = creation ? PyLong_AsLong(creation) : -1;
+  Py_XDECREF(creation);
+  return kind < 0 ? -1 : kind == CREATION_META_DEFAULT;
+}
+
+/* Autograd refuses the other tensors only after a function of ours has written. */
+static int may_overwrite(PyObject *creation_of, PyObject *x) {
   static PyObject *base_name, *is_leaf;
   PyObject *base = py_attribute(x, "_base", &base_name);
-  Py_XDECREF(base);
-  int in_doubt = base ? base != Py_None : -1;
-  if (!in_doubt && (in_doubt = requires_grad(x)) > 0)
-    in_doubt = is_true(py_attribute(x, "is_leaf", &is_leaf));
-  if (in_doubt <= 0) return in_doubt < 0 ? -1 : 1;
-  return is_true(PyObject_CallFunctionObjArgs(torch->may_record_overwrite, x, NULL));
+  if (!base) return -1;
+  const bool is_view = base != Py_None;
+  int unfit = requires_grad(x);
+  if (unfit > 0) unfit = is_true(py_attribute(is_view ? base : x, "is_leaf", &is_leaf));
+  Py_DECREF(base);
+  if (unfit) return unfit < 0 ? -1 : 0;
+  return is_view ? is_usual_view(creation_of, x) : 1;
 }
 
 /* The sources up to the last that needs a gradient are recorded. */
@@ -75,7 +86,7 @@ static int choose_recorded(trip *t) {
   if (needs > 0) needs = is_true(PyObject_CallNoArgs(torch_of(t)->is_grad_enabled));
   if (needs > 0) t->wanted = (2u << source) - 1;
   if (needs < 0) return -1;
-  return needs && r->in_place ? may_overwrite(torch_of(t), t->values[0]) : 1;
+  return needs && r->in_place ? may_overwrite(torch_of(t)->creation_of, t->values[0]) : 1;
 }
 
 /* ---- The call, and what its backward pass needs ---------------------------------------------- */
@@ -156,7 +167,7 @@ static bool read_description(route *r) {
   PyObject *plain;
   return PyArg_ParseTuple(r->description, "(OOOOOOOOO)OOp", &torch->tensor_type,
                           &torch->parameter_type, &torch->dtype_type, &torch->modes,
-                          &torch->forward_ad, &torch->is_grad_enabled, &torch->may_record_overwrite,
+                          &torch->forward_ad, &torch->is_grad_enabled, &torch->creation_of,
                           &torch->refusals, &torch->as_runtime_error, &r->apply, &plain,
                           &r->in_place) &&
          route_read(r, plain);
@@ -167,7 +178,17 @@ static PyObject *make_route(PyObject *Py_UNUSED(module), PyObject *description) 
   return route_function(&method, sizeof(torch_route), read_description, description);
 }
 
+static PyObject *may_record_overwrite(PyObject *Py_UNUSED(module), PyObject *values) {
+  PyObject *creation_of, *x;
+  const int may =
+      PyArg_ParseTuple(values, "OO", &creation_of, &x) ? may_overwrite(creation_of, x) : -1;
+  return may < 0 ? NULL : PyBool_FromLong(may);
+}
+
 PyMethodDef py_torch_route_methods[] = {
+    {"may_record_overwrite", may_record_overwrite, METH_VARARGS,
+     "may_record_overwrite(creation_of, x, /)\n--\n\n"
+     "Whether autograd lets a function write over the PyTorch tensor `x`."},
     {"make_torch_route", make_route, METH_VARARGS,
      "make_torch_route(pytorch, apply, route, in_place, /)\n--\n\n"
      "A function that follows `route`, and records gradients through `apply`."},

@@ -7,6 +7,7 @@ applies PyTorch's rules and goes on to `Operator.call`. Dynamo cannot trace `qui
 """
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import torch
@@ -19,16 +20,7 @@ from ._rules import REFUSALS, as_runtime_error
 
 _C: Any = torch._C
 _creation_of = _C._autograd._get_creation_meta
-# Comparing the enumeration's members takes three times as long as comparing their values.
-_USUAL_VIEW = _C._autograd.CreationMeta.DEFAULT.value
-
-
-def may_record_overwrite(x: Tensor) -> bool:
-    """Autograd refuses these for a function of ours only after it has written."""
-    base = x._base
-    if base is None:
-        return not (x.requires_grad and x.is_leaf)
-    return _creation_of(x).value == _USUAL_VIEW and not (x.requires_grad and base.is_leaf)
+may_record_overwrite = partial(_native.may_record_overwrite, _creation_of)
 
 
 class _PyTorch(NamedTuple):
@@ -46,7 +38,7 @@ class _PyTorch(NamedTuple):
     )
     forward_ad: object = forward_ad
     is_grad_enabled: Callable[[], bool] = torch.is_grad_enabled
-    may_record_overwrite: Callable[[Tensor], bool] = may_record_overwrite
+    creation_of: Callable[[Tensor], object] = _creation_of
     refusals: tuple[type, ...] = REFUSALS
     as_runtime_error: Callable[[Exception], Exception] = as_runtime_error
 
