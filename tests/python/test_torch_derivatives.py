@@ -138,6 +138,26 @@ def test_a_write_that_autograd_forbids_is_refused_first(device):
         assert tt.fill_(leaf, 1).all()
 
 
+def test_a_mask_or_index_that_cannot_be_saved_is_refused_first(device):
+    with torch.inference_mode():
+        mask = torch.ones(2, dtype=torch.bool, device=device)
+        index = torch.arange(2, device=device)
+        plan = tensieve.index_plan(index, 2)
+    leaf, ones = torch.zeros(2, device=device, requires_grad=True), torch.ones(2, device=device)
+    x = leaf * 2
+    for write in [
+        lambda: tt.masked_fill_(x, mask, 1),
+        lambda: tt.masked_scatter_(x, mask, ones),
+        lambda: tt.index_add_(x, 0, index, ones),
+        lambda: tt.index_add_(x, 0, plan, ones),
+    ]:
+        with pytest.raises(RuntimeError, match="Inference tensors cannot be saved"):
+            write()
+        assert not x.any()
+    x.sum().backward()
+    assert leaf.grad.tolist() == [2, 2]
+
+
 @pytest.mark.parametrize("grad", [True, False])
 def test_a_write_over_a_saved_tensor_is_noticed(device, grad):
     saved = torch.ones(3, device=device, requires_grad=True).exp()

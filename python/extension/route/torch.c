@@ -1,7 +1,7 @@
 /* The quick route of tensieve.torch, which torch/_route.py describes. */
 #include "route.h"
 
-enum { CREATION_META_DEFAULT = 0 };
+enum { CREATION_META_DEFAULT = 0 }; /* PyTorch's CreationMeta::DEFAULT */
 
 /* The fields of a `_PyTorch`. */
 typedef struct pytorch {
@@ -55,7 +55,7 @@ static int sort_arguments(trip *t) {
   return 1;
 }
 
-/* Whether it was made alone, with gradients enabled, and outside any autograd function. */
+/* Whether it was an only output, made with gradients enabled and outside any autograd function. */
 static int is_usual_view(PyObject *creation_of, PyObject *view) {
   PyObject *creation = PyObject_CallFunctionObjArgs(creation_of, view, NULL);
   const long kind = creation ? PyLong_AsLong(creation) : -1;
@@ -63,7 +63,8 @@ static int is_usual_view(PyObject *creation_of, PyObject *view) {
   return kind < 0 ? -1 : kind == CREATION_META_DEFAULT;
 }
 
-/* Autograd refuses the other tensors only after a function of ours has written. */
+/* Autograd asks this too, but only after a function of ours has written. A view that was made a
+ * leaf has a leaf for its base. */
 static int may_overwrite(PyObject *creation_of, PyObject *x) {
   static PyObject *base_name, *is_leaf;
   PyObject *base = py_attribute(x, "_base", &base_name);
@@ -76,6 +77,17 @@ static int may_overwrite(PyObject *creation_of, PyObject *x) {
   return is_view ? is_usual_view(creation_of, x) : 1;
 }
 
+/* Autograd refuses to save an inference tensor, also after the write. */
+static int may_save(const trip *t) {
+  static PyObject *name;
+  if (!name && !(name = PyUnicode_InternFromString("is_inference"))) return -1;
+  int unfit = 0;
+  for (int i = 0; !unfit && i < t->route->count; i++)
+    if ((role_of(t, i) & SAVED) && t->tensors[i])
+      unfit = is_true(PyObject_CallMethodObjArgs(t->tensors[i], name, NULL));
+  return unfit < 0 ? -1 : !unfit;
+}
+
 /* The sources up to the last that needs a gradient are recorded. */
 static int choose_recorded(trip *t) {
   const route *r = t->route;
@@ -86,7 +98,9 @@ static int choose_recorded(trip *t) {
   if (needs > 0) needs = is_true(PyObject_CallNoArgs(torch_of(t)->is_grad_enabled));
   if (needs > 0) t->wanted = (2u << source) - 1;
   if (needs < 0) return -1;
-  return needs && r->in_place ? may_overwrite(torch_of(t)->creation_of, t->values[0]) : 1;
+  if (!needs || !r->in_place) return 1;
+  const int may = may_overwrite(torch_of(t)->creation_of, t->values[0]);
+  return may > 0 ? may_save(t) : may;
 }
 
 /* ---- The call, and what its backward pass needs ---------------------------------------------- */

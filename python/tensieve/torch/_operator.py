@@ -106,8 +106,8 @@ def needs_grad(ctx: Any, position: int) -> bool:
 def _bare_apply(function: Any) -> Any:
     """The `apply` of PyTorch's C++, without the Python that `autograd.Function` puts around it.
 
-    The class is a copy of `function` with the extension's metaclass. With a slot for `options`, a
-    node needs no dictionary.
+    At each call it looks up attributes by name, which is quicker in a flat copy of the class with
+    the extension's metaclass. With a slot for `options`, a node needs no dictionary.
     """
     node = function._backward_cls
     function._backward_cls = type(node.__name__, (node,), {"__slots__": ("options",)})
@@ -326,10 +326,12 @@ class InPlaceOperator(Operator[Tensor]):
         refuse_self_overlap(f"{self._name}_", "input", x)
 
     def _may_record(self, arguments: Arguments) -> bool:
-        """A mask or index is saved after the write, so autograd would not see it overwritten."""
-        x, others = arguments[0], arguments[self.differentiable :]
-        shares = any(isinstance(each, Tensor) and _C._is_alias_of(each, x) for each in others)
-        return may_record_overwrite(x) and not shares
+        """A mask or index is saved too late for autograd to refuse it, or to see it overwritten."""
+        x = arguments[0]
+        return may_record_overwrite(x) and not any(
+            isinstance(each, Tensor) and (each.is_inference() or _C._is_alias_of(each, x))
+            for each in arguments[self.differentiable :]
+        )
 
     def _copy_back(self, arguments: Arguments) -> None:
         """Leaves the writing to PyTorch, which can record it, transform it or refuse it."""
