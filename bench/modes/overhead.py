@@ -36,11 +36,21 @@ class _BareFunction(torch.autograd.Function):
         return y
 
 
+class _BareFill(torch.autograd.Function):
+    """The same in place. Autograd would refuse a forbidden write only after it was made."""
+
+    @staticmethod
+    def forward(ctx: Any, x: torch.Tensor, value: torch.Tensor) -> Any:
+        ctx.mark_dirty(x)
+        return tensieve.fill(x, value)
+
+
 def _pytorch_pairs(table: torch.Tensor) -> dict[str, Pair]:
     mask, index = table > 0, torch.arange(len(table), device=table.device)
     plan, size, base = tensieve.index_plan(index, len(table)), table.numel(), table.clone()
     target = base.detach  # A new tensor for each call in place, so that no graph grows.
     bare: Any = _BareFunction.apply
+    bare_fill: Any = _BareFill.apply
     return {
         "masked_fill": (
             lambda x, v: tensieve.masked_fill(x, mask, v),
@@ -106,6 +116,10 @@ def _pytorch_pairs(table: torch.Tensor) -> dict[str, Pair]:
             lambda x, v: tt.index_add_(target()[:], 0, index, x),
         ),
         BARE: (lambda x, v: tensieve.log_softmax(x, 1), lambda x, v: bare(x)),
+        f"{BARE}, on a view": (
+            lambda x, v: tensieve.fill(target().T, v),
+            lambda x, v: bare_fill(target().T, v),
+        ),
     }
 
 
