@@ -73,7 +73,9 @@ def test_the_sdist(sdist, tmp_path, monkeypatch):
 
 def test_a_git_url(tmp_path, monkeypatch):
     python = find_python("3.13", sys.executable)
-    install_and_use(python, f"git+{ROOT.as_uri()}", tmp_path, monkeypatch)
+    # The pip that comes with Python 3.11 refuses a named package's git URL that has no host.
+    url = ROOT.as_uri().replace("file://", "git+file://localhost")
+    install_and_use(python, url, tmp_path, monkeypatch)
 
 
 def test_an_old_python_is_told_which_it_needs(tmp_path):
