@@ -130,7 +130,8 @@ def test_a_write_that_autograd_forbids_is_refused_first(device):
         (leaf.detach().unbind()[0], "view"),
         (torch.no_grad()(lambda x: x[0])(leaf * 1), "view"),
     ]:
-        for value in one, one.double():  # The second needs a cast, so it takes another route.
+        # A double needs a cast, so it takes another route. A number records only if `x` does.
+        for value in [one, one.double(), 1] if x.requires_grad else [one, one.double()]:
             with pytest.raises(RuntimeError, match=reason):
                 tt.fill_(x, value)
             assert not x.any()

@@ -1,12 +1,6 @@
 /* The PyLayer that records a route's call, and what it keeps for the backward pass. */
 #include "paddle.h"
 
-static PyObject *call_method(PyObject *object, const char *name, PyObject **interned,
-                             PyObject *argument) {
-  if (!*interned) *interned = PyUnicode_InternFromString(name);
-  return *interned ? PyObject_CallMethodObjArgs(object, *interned, argument, NULL) : NULL;
-}
-
 /* What Operator._backward reads, in one string of bytes, since each object costs time. */
 typedef struct summary {
   int64_t wanted, device_type, device, rank;

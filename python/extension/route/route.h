@@ -90,6 +90,13 @@ static inline int role_of(const trip *t, int argument) {
   return t->route->roles[t->route->parameters[argument]];
 }
 
+/* As py_attribute, with one argument or NULL. */
+static inline PyObject *call_method(PyObject *object, const char *name, PyObject **interned,
+                                    PyObject *argument) {
+  if (!*interned) *interned = PyUnicode_InternFromString(name);
+  return *interned ? PyObject_CallMethodObjArgs(object, *interned, argument, NULL) : NULL;
+}
+
 /* Consumes `answer`. Gives -1 after an error. */
 static inline int is_true(PyObject *answer) {
   const int truth = answer ? PyObject_IsTrue(answer) : -1;

@@ -80,11 +80,10 @@ static int may_overwrite(PyObject *creation_of, PyObject *x) {
 /* Autograd refuses to save an inference tensor, also after the write. */
 static int may_save(const trip *t) {
   static PyObject *name;
-  if (!name && !(name = PyUnicode_InternFromString("is_inference"))) return -1;
   int unfit = 0;
   for (int i = 0; !unfit && i < t->route->count; i++)
     if ((role_of(t, i) & SAVED) && t->tensors[i])
-      unfit = is_true(PyObject_CallMethodObjArgs(t->tensors[i], name, NULL));
+      unfit = is_true(call_method(t->tensors[i], "is_inference", &name, NULL));
   return unfit < 0 ? -1 : !unfit;
 }
 
