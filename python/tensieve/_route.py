@@ -26,6 +26,8 @@ class Role(IntFlag):
     EXTENTS = auto()
     # Paddle's AMP may give it another type.
     CAST_BY_AMP = auto()
+    # It may be a number, which gets the bits that Paddle's cast to the first tensor's type gives.
+    FILL_NUMBER = auto()
 
     SHAPED_SOURCE = SOURCE | SHAPE_NOTED
     VALUE = SOURCE | SCALAR

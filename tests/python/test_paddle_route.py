@@ -28,6 +28,10 @@ USUAL = {
         x, ROWS, mask=MASK, temperature=WARMTH, entropy=True
     )[1],
 }
+NARROW = {
+    "round a number": lambda x, v: tp.masked_fill(x.astype("float16"), MASK, 0.1).astype("float32"),
+    "widen": lambda x, v: tp.log_softmax(x.astype("bfloat16"), 0, "float32"),
+}
 each_usual_call = pytest.mark.parametrize("call", USUAL.values(), ids=USUAL)
 
 
@@ -47,14 +51,14 @@ def outcome(call, inputs):
     return [out, *(each for each in grads if each is not None)]
 
 
-@each_usual_call
+@pytest.mark.parametrize("name", USUAL | NARROW)
 @pytest.mark.parametrize("grad", [False, True])
-def test_a_usual_call_takes_no_other_route(call, grad, monkeypatch):
+def test_a_usual_call_takes_no_other_route(name, grad, monkeypatch):
     for operator in operators():
         monkeypatch.delattr(operator, "call")
     inputs = [paddle.create_parameter([3, 4], "float32"), tables()[1]]
     with paddle.set_grad_enabled(grad):
-        assert call(*inputs).stop_gradient != grad
+        assert (USUAL | NARROW)[name](*inputs).stop_gradient != grad
 
 
 @each_usual_call
@@ -99,6 +103,18 @@ def test_log_softmax_to_float32_by_any_name(dtype, wanted):
     assert_close(found, run(np.float32), 0)
 
 
+def test_each_thread_has_its_own_amp():
+    (x,) = leaves([(3, 4)], "bfloat16")
+
+    def result_type():
+        return tp.log_softmax(x).dtype
+
+    with ThreadPoolExecutor(1) as pool:
+        with amp("O1"):
+            assert pool.submit(result_type).result() == paddle.bfloat16
+        assert pool.submit(amp("O1")(result_type)).result() == paddle.float32
+
+
 def test_amp_casts_a_second_source():
     x, value = leaves([(3, 4)], "float32")[0], leaves([(3, 4)], "bfloat16")[0]
     with amp("O1"):
@@ -136,9 +152,9 @@ def test_a_complex_or_empty_tensor_is_recorded(dtype, count):
 DECLINED = {"a mask of floats": lambda x, v: tp.masked_fill(x, MASK.astype("float32"), v)}
 
 
-@pytest.mark.parametrize("name", USUAL | DECLINED)
+@pytest.mark.parametrize("name", USUAL | NARROW | DECLINED)
 def test_nothing_is_leaked(name):
-    call, inputs = (USUAL | DECLINED)[name], tables()
+    call, inputs = (USUAL | NARROW | DECLINED)[name], tables()
 
     def run(count):
         for _ in range(count):

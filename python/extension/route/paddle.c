@@ -1,6 +1,8 @@
 /* The routes of tensieve.paddle, which paddle/_operator.py describes. */
 #include "paddle.h"
 
+#include <math.h>
+
 /* ---- Whether the route serves a call. An int is 1, 0, or -1 after an error. ------------------ */
 
 static int stops_gradient(PyObject *tensor) {
@@ -19,7 +21,7 @@ static int is_extents(PyObject *value) {
 static int is_usual(const paddle *p, PyObject *value, int role) {
   if (role & EXTENTS) return is_extents(value);
   if (!has_type(value, p->tensor_type) && !has_type(value, p->parameter_type))
-    return !(role & SOURCE) && is_plain_option(value);
+    return (!(role & SOURCE) || (role & FILL_NUMBER)) && is_plain_option(value);
   return role & CONSTANT ? stops_gradient(value) : (role & (SOURCE | SAVED)) != 0;
 }
 
@@ -36,10 +38,8 @@ static int serves(const trip *t) {
 /* AMP's type is much quicker to ask for than its level, and is float32 only while it is off. */
 static int is_amp_on(const paddle *p) {
   static PyObject *name;
-  PyObject *state = PyObject_CallNoArgs(p->amp_state);
-  PyObject *type = state ? py_attribute(state, "_amp_dtype", &name) : NULL;
+  PyObject *type = py_attribute(p->amp_state, "_amp_dtype", &name);
   const int answer = type ? PyUnicode_CompareWithASCIIString(type, "float32") != 0 : -1;
-  Py_XDECREF(state);
   Py_XDECREF(type);
   return answer;
 }
@@ -50,6 +50,30 @@ static bool amp_may_cast(const DLTensor *tensor) {
   return dtype == TSV_FLOAT16 || dtype == TSV_BFLOAT16;
 }
 
+/* Paddle rounds to 16 bits by way of float32. It has its own NaN, and rounds a large int without
+ * making it a double first. Returns whether the library will now give its bits. */
+static bool round_as_paddle(py_call *call, int parameter, tsv_dtype dtype) {
+  if (dtype == TSV_FLOAT32 || dtype == TSV_FLOAT64) return true;
+  if (dtype != TSV_FLOAT16 && dtype != TSV_BFLOAT16) return false;
+  PyObject **number = &call->arguments[parameter];
+  const double value = PyFloat_AsDouble(*number);
+  if (PyErr_Occurred()) {
+    PyErr_Clear();
+    return false;
+  }
+  if (isnan(value) || (PyLong_Check(*number) && fabs(value) >= 0x1p53)) return false;
+  if ((double)(float)value != value) py_keep(call, *number = PyFloat_FromDouble((float)value));
+  return true;
+}
+
+static void screen_numbers(py_call *call, tsv_dtype dtype) {
+  const trip *t = trip_of(call);
+  for (int i = 0; i < t->route->count; i++)
+    if ((role_of(t, i) & FILL_NUMBER) && !t->tensors[i] &&
+        !round_as_paddle(call, t->route->parameters[i], dtype))
+      trip_decline(call);
+}
+
 /* Asking about AMP is dear, so that waits until a tensor's type and device are known. */
 static void screen(py_call *call, int parameter, const DLTensor *tensor) {
   const paddle_route *r = route_of(trip_of(call));
@@ -58,6 +82,7 @@ static void screen(py_call *call, int parameter, const DLTensor *tensor) {
   const int is_cast = matters ? is_amp_on(&r->paddle) : 0;
   if (is_cast < 0) call->failed = true;
   if (is_cast > 0) trip_decline(call);
+  if (tensor == &call->first->view && !call->failed) screen_numbers(call, py_dtype_of(tensor));
   trip_check_role(call, parameter, tensor);
 }
 

@@ -14,14 +14,19 @@ static PyObject *summarise(const paddle_trip *t, PyObject *const *saved, int cou
   const DLTensor *output = trip_view(&t->base, t->outputs[0]);
   summary s = {
       t->base.wanted, output->device.device_type, output->device.device_id, output->ndim, {0}};
+  const PyObject *new_result = t->base.call.results[t->base.call.result_count - 1];
   int64_t *next = s.numbers;
   for (int axis = 0; axis < output->ndim; axis++)
     *next++ = output->shape[axis];
   for (int i = 0; i < count; i++) {
-    PyObject *version = saved[i] ? call_method(saved[i], "_inplace_version", &name, NULL) : NULL;
-    if (saved[i] && !version) return NULL;
-    *next++ = version ? PyLong_AsLongLong(version) : -1;
-    Py_XDECREF(version);
+    if (!saved[i] || saved[i] == new_result) {
+      *next++ = saved[i] ? 0 : -1;
+      continue;
+    }
+    PyObject *version = call_method(saved[i], "_inplace_version", &name, NULL);
+    if (!version) return NULL;
+    *next++ = PyLong_AsLongLong(version);
+    Py_DECREF(version);
   }
   return PyBytes_FromStringAndSize((const char *)&s, (char *)next - (char *)&s);
 }

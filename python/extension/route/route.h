@@ -18,7 +18,8 @@ enum {
   CONSTANT = 1 << 8,
   APART_FROM_FIRST = 1 << 9,
   EXTENTS = 1 << 10,
-  CAST_BY_AMP = 1 << 11
+  CAST_BY_AMP = 1 << 11,
+  FILL_NUMBER = 1 << 12
 };
 
 /* The first member of each framework's own struct. */

@@ -4,8 +4,6 @@ Each and its transpose are the other's gradient, so they have every derivative.
 """
 
 from collections.abc import Sequence
-from ctypes import c_float
-from math import isnan
 from typing import Any
 
 import paddle
@@ -13,7 +11,7 @@ from paddle import Tensor
 
 from .._options import by_value
 from .._route import Role, Route
-from ._amp import amp_cast, cast, is_narrow
+from ._amp import amp_cast, cast
 from ._operator import Grads, Kept, Operator
 from ._rules import check_tensors, dynamic, refuse_gradient
 
@@ -54,10 +52,8 @@ def _add_grad_gradients(kept: Kept, grad: Tensor) -> Grads:
 
 
 _FILL: Operator[Tensor] = Operator(
-    Route("masked_fill", {"x": _SHAPED, "value": _SHAPED, "mask": _SAVED}), _fill_gradients
-)
-_FILL_NUMBER: Operator[Tensor] = Operator(
-    Route("masked_fill", {"x": _SHAPED, "value": _NUMBER, "mask": _SAVED}), _fill_gradients
+    Route("masked_fill", {"x": _SHAPED, "value": _SHAPED | Role.FILL_NUMBER, "mask": _SAVED}),
+    _fill_gradients,
 )
 _FILL_GRAD: Operator[Grads] = Operator(
     Route(
@@ -108,22 +104,6 @@ _EXPAND_GRAD: Operator[Tensor] = Operator(
 )
 
 
-def _fill_quickly(x: Tensor, mask: Tensor, value: complex | Tensor) -> Tensor | None:
-    """Declines a number that Paddle may cast otherwise than the library."""
-    if isinstance(value, Tensor):
-        return _FILL.quick(x, value, mask)
-    dtype = x.dtype if isinstance(x, Tensor) else None
-    if dtype is paddle.float32 or dtype is paddle.float64:
-        return _FILL_NUMBER.quick(x, value, mask)
-    # Paddle rounds to 16 bits by way of float32. It has its own NaN, and rounds a larger int
-    # without making it a double first.
-    if is_narrow(dtype) and (
-        (type(value) is float and not isnan(value)) or (type(value) is int and abs(value) < 2**53)
-    ):
-        return _FILL_NUMBER.quick(x, c_float(value).value, mask)
-    return None
-
-
 @dynamic
 def masked_fill(
     x: Tensor, mask: Tensor, value: complex | Tensor, name: str | None = None
@@ -132,7 +112,7 @@ def masked_fill(
 
     As in Paddle, a number is cast to the type of `x`, and a mask of any type to bool.
     """
-    if (out := _fill_quickly(x, mask, value)) is not None:
+    if (out := _FILL.quick(x, value, mask)) is not None:
         return out
     check_tensors("masked_fill", x=x, mask=mask)
     if type(value) is float:  # What paddle.full calls, after checks that cost twice as much.

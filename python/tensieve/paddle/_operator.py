@@ -30,7 +30,8 @@ class _Paddle(NamedTuple):
 
     tensor_type: type = Tensor
     parameter_type: type = _base.framework.EagerParamBase
-    amp_state: Callable[[], object] = _base.core._get_amp_attrs
+    # Any thread reads its own settings through this one object.
+    amp_state: object = _base.core._get_amp_attrs()
     is_grad_enabled: Callable[[], bool] = _base.core._has_grad
     refusals: tuple[type, ...] = (TypeError, ValueError, OverflowError)
     # Reading any of its autograd attributes would give it a place in the graph.
