@@ -90,6 +90,16 @@ def test_a_number_is_rounded_to_sixteen_bits_as_in_paddle(dtype):
         assert grad.astype("bool").tolist() == (~MASK).expand_as(x).tolist()
 
 
+@pytest.mark.parametrize("mask_type", ["bool", "int32"])
+@pytest.mark.parametrize("number", [float, np.float64, np.float32])
+def test_a_number_too_small_for_float16_is_zero(number, mask_type):
+    """Paddle's cast gives 1.85e-6 for 1e-25. A mask of integers takes the other route."""
+    x, mask = paddle.ones([1], "float16"), paddle.ones([1], mask_type)
+    for value in [sign * 1.3 * 2.0**power for sign in (1, -1) for power in range(-95, -20)]:
+        found = tp.masked_fill(x, mask, number(value)).numpy()
+        assert found.tobytes() == np.float16(value).tobytes(), value
+
+
 @pytest.mark.parametrize("wanted", ["float32", paddle.float32])
 @pytest.mark.parametrize("dtype", ["float16", "bfloat16", "float32", "float64"])
 def test_log_softmax_to_float32_by_any_name(dtype, wanted):

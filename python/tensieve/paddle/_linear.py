@@ -4,6 +4,8 @@ Each and its transpose are the other's gradient, so they have every derivative.
 """
 
 from collections.abc import Sequence
+from math import copysign
+from numbers import Real
 from typing import Any
 
 import paddle
@@ -104,6 +106,15 @@ _EXPAND_GRAD: Operator[Tensor] = Operator(
 )
 
 
+def _as_element_of(x: Tensor, number: Any) -> Any:
+    # These round to zero, but Paddle's cast does not always: it makes 1.85e-6 of 1e-25.
+    if x.dtype is paddle.float16 and isinstance(number, Real) and abs(float(number)) < 2**-26:
+        number = copysign(0.0, number)
+    if type(number) is float:  # What paddle.full calls, after checks that cost twice as much.
+        return _ops.full([], number, x.dtype, x.place)
+    return paddle.full([], number, x.dtype, device=x.place)
+
+
 @dynamic
 def masked_fill(
     x: Tensor, mask: Tensor, value: complex | Tensor, name: str | None = None
@@ -115,10 +126,8 @@ def masked_fill(
     if (out := _FILL.quick(x, value, mask)) is not None:
         return out
     check_tensors("masked_fill", x=x, mask=mask)
-    if type(value) is float:  # What paddle.full calls, after checks that cost twice as much.
-        value = _ops.full([], value, x.dtype, x.place)
-    elif not isinstance(value, Tensor):
-        value = paddle.full([], value, x.dtype, device=x.place)
+    if not isinstance(value, Tensor):
+        value = _as_element_of(x, value)
     elif value.ndim and all(extent == 1 for extent in value.shape):
         value = value.reshape([])
     return _FILL.call(*amp_cast("masked_fill", x, value), cast(mask, paddle.bool))
