@@ -246,6 +246,14 @@ def test_a_change_to_a_saved_tensor_is_noticed():
             out.sum().backward()
 
 
+def test_a_tensor_that_changed_before_the_call_is_saved():
+    (x,) = leaves([(2,)])
+    mask = paddle.to_tensor([False, False])
+    mask[1] = True
+    tp.masked_fill(x, mask, 1).sum().backward()
+    assert x.grad.tolist() == [1, 0]
+
+
 def test_a_second_pass_through_a_call_raises():
     """Paddle itself would crash."""
     (x,) = leaves([(3, 4)])

@@ -91,7 +91,7 @@ def test_a_number_is_rounded_to_sixteen_bits_as_in_paddle(dtype):
 
 
 @pytest.mark.parametrize("mask_type", ["bool", "int32"])
-@pytest.mark.parametrize("number", [float, np.float64, np.float32])
+@pytest.mark.parametrize("number", [float, complex, np.float64, np.float32])
 def test_a_number_too_small_for_float16_is_zero(number, mask_type):
     """Paddle's cast gives 1.85e-6 for 1e-25. A mask of integers takes the other route."""
     x, mask = paddle.ones([1], "float16"), paddle.ones([1], mask_type)

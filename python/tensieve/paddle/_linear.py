@@ -5,7 +5,7 @@ Each and its transpose are the other's gradient, so they have every derivative.
 
 from collections.abc import Sequence
 from math import copysign
-from numbers import Real
+from numbers import Complex
 from typing import Any
 
 import paddle
@@ -108,8 +108,9 @@ _EXPAND_GRAD: Operator[Tensor] = Operator(
 
 def _as_element_of(x: Tensor, number: Any) -> Any:
     # These round to zero, but Paddle's cast does not always: it makes 1.85e-6 of 1e-25.
-    if x.dtype is paddle.float16 and isinstance(number, Real) and abs(float(number)) < 2**-26:
-        number = copysign(0.0, number)
+    if x.dtype is paddle.float16 and isinstance(number, Complex):
+        real = complex(number).real
+        number = copysign(0.0, real) if abs(real) < 2**-26 else number
     if type(number) is float:  # What paddle.full calls, after checks that cost twice as much.
         return _ops.full([], number, x.dtype, x.place)
     return paddle.full([], number, x.dtype, device=x.place)
