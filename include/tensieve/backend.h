@@ -164,7 +164,7 @@ typedef struct tsv_selection_plan {
 
 /* `count` indices into an axis of `size`, which may be 0. If `grouped`, `values` holds what
  * index_group wrote, and `dtype` and `negative` mean nothing; a grouping made for another count or
- * size is a fault, and selects nothing. */
+ * size is a fault, and each of its indices counts as bad. */
 typedef struct tsv_indices {
   tsv_operand values;
   int64_t count;
@@ -175,8 +175,8 @@ typedef struct tsv_indices {
 } tsv_indices;
 
 /* Checks the indices, and writes to `grouping`, in a format of the back end's own, their count and
- * size, a snapshot of them, and whatever speeds up index_add. A bad index is skipped from then on.
- */
+ * size, a snapshot of them, and whatever speeds up index_add. A bad index is reported here alone,
+ * but stays bad: index_add leaves it out, and a gather tells it from padding. */
 typedef struct tsv_index_group_plan {
   size_t struct_size;
   tsv_indices index;
@@ -186,7 +186,9 @@ typedef struct tsv_index_group_plan {
 /* In the plans below, axis 0 is the one that the operation works along, wherever it stands in
  * memory. At least one more axis follows; only those are sorted and merged. */
 
-/* out[i] = x[index[i]], or zero for an index that is skipped or bad; shape[0] is the count.
+/* out[i] = x[index[i]], or zero for an index that is skipped; shape[0] is the count. For a bad
+ * index, a device that queues its work should write NaN where `dtype`, which both kernels get, is a
+ * float or complex type: bytes of all ones are NaN in each. Otherwise it writes zero.
  * scaled_gather multiplies by `alpha`, one value of the adding type, and rounds to `dtype`. */
 typedef struct tsv_gather_plan {
   size_t struct_size;

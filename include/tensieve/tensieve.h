@@ -14,7 +14,8 @@
  *
  * Every function is thread-safe. A call that is refused has written nothing. On an accelerator
  * calls are queued on the context's stream, and a bad index, target or count is found late: see
- * tsv_poll. */
+ * tsv_poll. A float or complex result that such a value leaves unknown is NaN. A replayed CUDA
+ * graph that meets one stops with a device-side assertion, after which CUDA fails every call. */
 #ifndef TENSIEVE_TENSIEVE_H
 #define TENSIEVE_TENSIEVE_H
 
@@ -126,11 +127,18 @@ typedef struct tsv_context {
 } tsv_context;
 
 /* Sets how many threads, the caller's included, CPU calls use: 1 to 1,024. The default is
- * TENSIEVE_THREADS, or else the CPUs that the process may run on. Results never depend on it. */
+ * TENSIEVE_THREADS, or else the least of OMP_NUM_THREADS, the CPUs that the process may run on and
+ * its container's CPU quota, rounded up. Results never depend on it. */
 TSV_API tsv_status tsv_set_num_threads(int threads);
 
 /* How many threads CPU calls use, unless their context says otherwise. */
 TSV_API int tsv_get_num_threads(void);
+
+/* What a framework with a thread setting of its own should put in its context's `threads`: the
+ * number from tsv_set_num_threads or TENSIEVE_THREADS if there is one, or else `framework_threads`,
+ * limited to the process's CPUs and quota and at least 1. While TENSIEVE_THREADS is invalid it is
+ * 0, so that the call reports that. */
+TSV_API int tsv_threads_for(int framework_threads);
 
 /* ---- Devices --------------------------------------------------------------------------------- */
 
@@ -293,7 +301,7 @@ typedef struct tsv_index_options {
   tsv_negative negative; /* a plan keeps the rule that it was made with */
 } tsv_index_options;
 
-/* The slices of `x` at `index`. */
+/* The slices of `x` at `index`. On an accelerator a bad index gives NaN (integers and bool: 0). */
 TSV_API tsv_status tsv_index_select(const tsv_context *context, const DLTensor *x,
                                     const DLTensor *index, int axis,
                                     const tsv_index_options *options, const DLTensor *out);

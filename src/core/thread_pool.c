@@ -38,6 +38,7 @@ static struct pool {
 
 static pthread_once_t configured = PTHREAD_ONCE_INIT;
 static atomic_int default_threads; /* 0 while TENSIEVE_THREADS is invalid */
+static atomic_bool chosen;         /* by TENSIEVE_THREADS or tsv_set_num_threads */
 
 /* Only the forking thread lives on in a child, and another may have held the lock. */
 static void forget_workers(void) {
@@ -51,6 +52,7 @@ static void configure(void) {
   const char *setting = getenv("TENSIEVE_THREADS");
   if (setting && *setting) {
     char *end;
+    chosen = true;
     const long threads = strtol(setting, &end, 10);
     default_threads = !*end && threads >= 1 && threads <= MAX_THREADS ? (int)threads : 0;
   } else {
@@ -79,7 +81,14 @@ tsv_status tsv_set_num_threads(int threads) {
                     threads, MAX_THREADS);
   pthread_once(&configured, configure);
   default_threads = threads;
+  chosen = true;
   return TSV_OK;
+}
+
+int tsv_threads_for(int framework_threads) {
+  pthread_once(&configured, configure);
+  if (chosen || framework_threads > default_threads) return default_threads;
+  return framework_threads < 1 ? 1 : framework_threads;
 }
 
 static int64_t nanoseconds(void) {

@@ -100,6 +100,7 @@ FUNCTION(tsv_dtype_name, const char *(tsv_dtype));
 FUNCTION(tsv_dtype_size, size_t(tsv_dtype));
 FUNCTION(tsv_set_num_threads, tsv_status(int));
 FUNCTION(tsv_get_num_threads, int(void));
+FUNCTION(tsv_threads_for, int(int));
 FUNCTION(tsv_devices, int(DLDevice *, int));
 FUNCTION(tsv_device_from_name, tsv_status(const char *, DLDevice *));
 FUNCTION(tsv_device_name, const char *(DLDevice));
