@@ -1,5 +1,6 @@
 #include "core/operation.h"
 
+#include "core/thread_count.h"
 #include "core/thread_pool.h"
 
 #include <inttypes.h>

@@ -2,13 +2,13 @@
  * A job never needs a worker, so one that is busy or late only costs time. */
 #include "core/thread_pool.h"
 
+#include "core/cpus.h"
 #include "core/error.h"
 
 #include <pthread.h>
 #include <sched.h>
 #include <signal.h>
 #include <stdatomic.h>
-#include <stdlib.h>
 #include <string.h>
 #include <time.h>
 
@@ -36,9 +36,7 @@ static struct pool {
           .posted = PTHREAD_COND_INITIALIZER,
           .finished = PTHREAD_COND_INITIALIZER};
 
-static pthread_once_t configured = PTHREAD_ONCE_INIT;
-static atomic_int default_threads; /* 0 while TENSIEVE_THREADS is invalid */
-static atomic_bool chosen;         /* by TENSIEVE_THREADS or tsv_set_num_threads */
+static pthread_once_t watching_forks = PTHREAD_ONCE_INIT;
 
 /* Only the forking thread lives on in a child, and another may have held the lock. */
 static void forget_workers(void) {
@@ -47,49 +45,7 @@ static void forget_workers(void) {
                        .finished = PTHREAD_COND_INITIALIZER};
 }
 
-static void configure(void) {
-  pthread_atfork(NULL, NULL, forget_workers);
-  const char *setting = getenv("TENSIEVE_THREADS");
-  if (setting && *setting) {
-    char *end;
-    chosen = true;
-    const long threads = strtol(setting, &end, 10);
-    default_threads = !*end && threads >= 1 && threads <= MAX_THREADS ? (int)threads : 0;
-  } else {
-    cpu_set_t allowed;
-    default_threads = sched_getaffinity(0, sizeof allowed, &allowed) == 0 ? CPU_COUNT(&allowed) : 1;
-  }
-}
-
-tsv_status tsv_default_threads(const char *operation, int32_t *threads) {
-  if (!default_threads) pthread_once(&configured, configure);
-  *threads = default_threads;
-  if (*threads) return TSV_OK;
-  return TSV_FAIL(operation, TSV_ERROR_VALUE, "TENSIEVE_THREADS must be a number from 1 to %d",
-                  MAX_THREADS);
-}
-
-int tsv_get_num_threads(void) {
-  pthread_once(&configured, configure);
-  const int threads = default_threads;
-  return threads ? threads : 1;
-}
-
-tsv_status tsv_set_num_threads(int threads) {
-  if (threads < 1 || threads > MAX_THREADS)
-    return TSV_FAIL("set_num_threads", TSV_ERROR_VALUE, "threads is %d; it must be from 1 to %d",
-                    threads, MAX_THREADS);
-  pthread_once(&configured, configure);
-  default_threads = threads;
-  chosen = true;
-  return TSV_OK;
-}
-
-int tsv_threads_for(int framework_threads) {
-  pthread_once(&configured, configure);
-  if (chosen || framework_threads > default_threads) return default_threads;
-  return framework_threads < 1 ? 1 : framework_threads;
-}
+static void watch_forks(void) { pthread_atfork(NULL, NULL, forget_workers); }
 
 static int64_t nanoseconds(void) {
   struct timespec now;
@@ -163,28 +119,31 @@ static void *worker_main(void *unused) {
   return NULL;
 }
 
-/* Under the lock. Returns pthread_create's error. */
+/* Returns pthread_create's error. */
 static int hire_workers(int wanted) {
-  /* Workers inherit the mask, and leave signals to the program's own threads. */
+  if (pool.workers >= wanted) return 0;
+  pthread_once(&watching_forks, watch_forks);
+  /* Left alone, workers would inherit the caller's CPUs, which may be a single one. */
+  const cpu_set_t cpus = tsv_process_cpus();
+  /* Workers inherit the signal mask, and leave signals to the program's own threads. */
   sigset_t all, previous;
   sigfillset(&all);
   pthread_sigmask(SIG_SETMASK, &all, &previous);
   int error = 0;
+  lock_pool();
   for (pthread_t thread; pool.workers < wanted; pool.workers++) {
     if ((error = pthread_create(&thread, NULL, worker_main, NULL))) break;
     pthread_setname_np(thread, "tensieve");
+    pthread_setaffinity_np(thread, sizeof cpus, &cpus);
     pthread_detach(thread);
   }
+  pthread_mutex_unlock(&pool.lock);
   pthread_sigmask(SIG_SETMASK, &previous, NULL);
   return error;
 }
 
 tsv_status tsv_pool_start(const char *operation, int threads) {
-  if (pool.workers >= threads - 1) return TSV_OK;
-  pthread_once(&configured, configure);
-  lock_pool();
   const int error = hire_workers(threads - 1), running = pool.workers + 1;
-  pthread_mutex_unlock(&pool.lock);
   if (!error) return TSV_OK;
   return TSV_FAIL(operation, TSV_ERROR_RUNTIME,
                   "cannot start thread %d of %d (%s); ask for at most %d, with set_num_threads or "
@@ -193,9 +152,8 @@ tsv_status tsv_pool_start(const char *operation, int threads) {
 }
 
 static void post(job *work) {
-  pthread_once(&configured, configure);
+  hire_workers(work->seats);
   lock_pool();
-  if (pool.workers < work->seats) hire_workers(work->seats);
   work->link = pool.jobs;
   pool.jobs = work;
   const int to_wake = work->seats < pool.sleepers ? work->seats : pool.sleepers;

@@ -4,11 +4,6 @@
 
 #include <tensieve/tensieve.h>
 
-enum { MAX_THREADS = 1024 };
-
-/* tsv_get_num_threads, but a TENSIEVE_THREADS that makes no sense is an error. */
-tsv_status tsv_default_threads(const char *operation, int32_t *threads);
-
 /* Makes sure of `threads` - 1 workers, while the call can still be refused. */
 tsv_status tsv_pool_start(const char *operation, int threads);
 

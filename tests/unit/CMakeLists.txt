@@ -22,10 +22,13 @@ if(TENSIEVE_INSTRUMENT MATCHES "address|thread")
 endif()
 
 add_custom_target(unit-tests)
-foreach(name arguments context faults limits plugins races scalars threads)
+foreach(name arguments context faults limits plugins races scalars thread_count threads)
   add_executable(test_${name} test_${name}.c)
-  target_link_libraries(test_${name} PRIVATE unit_support
-                        $<IF:$<STREQUAL:${name},faults>,tensieve::static,tensieve::tensieve>)
+  if(name MATCHES "^(faults|thread_count)$") # these replace functions that the library calls
+    target_link_libraries(test_${name} PRIVATE unit_support tensieve::static)
+  else()
+    target_link_libraries(test_${name} PRIVATE unit_support tensieve::tensieve)
+  endif()
   add_dependencies(unit-tests test_${name})
   add_test(NAME unit.${name} COMMAND test_${name})
   set_tests_properties(unit.${name} PROPERTIES TIMEOUT 300
@@ -35,6 +38,8 @@ endforeach()
 foreach(function access calloc dlopen free posix_memalign pthread_create realpath)
   target_link_options(test_faults PRIVATE LINKER:--wrap=${function})
 endforeach()
+
+target_link_options(test_thread_count PRIVATE LINKER:--wrap=fopen,--wrap=sched_getaffinity)
 
 add_dependencies(test_plugins altered_plugin)
 target_compile_definitions(test_plugins PRIVATE ALTERED_PLUGIN="$<TARGET_FILE:altered_plugin>"
