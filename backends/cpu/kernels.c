@@ -21,5 +21,9 @@ const cpu_kernels ISA(kernels) = {
             [TSV_KERNEL_LOG_SOFTMAX_GRAD] = ISA(log_softmax_grad),
             [TSV_KERNEL_TARGET_LOG_PROB] = ISA(target_log_prob),
             [TSV_KERNEL_TARGET_LOG_PROB_GRAD] = ISA(target_log_prob_grad),
+            [TSV_KERNEL_SOFTMAX] = ISA(softmax),
+            [TSV_KERNEL_SOFTMAX_GRAD] = ISA(softmax_grad),
+            [TSV_KERNEL_LOGSUMEXP] = ISA(logsumexp),
+            [TSV_KERNEL_LOGSUMEXP_GRAD] = ISA(logsumexp_grad),
         },
 };

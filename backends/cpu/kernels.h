@@ -23,6 +23,10 @@ tsv_status ISA(index_add)(const tsv_call *call, const void *plan);
 
 tsv_status ISA(log_softmax)(const tsv_call *call, const void *plan);
 tsv_status ISA(log_softmax_grad)(const tsv_call *call, const void *plan);
+tsv_status ISA(softmax)(const tsv_call *call, const void *plan);
+tsv_status ISA(softmax_grad)(const tsv_call *call, const void *plan);
+tsv_status ISA(logsumexp)(const tsv_call *call, const void *plan);
+tsv_status ISA(logsumexp_grad)(const tsv_call *call, const void *plan);
 tsv_status ISA(target_log_prob)(const tsv_call *call, const void *plan);
 tsv_status ISA(target_log_prob_grad)(const tsv_call *call, const void *plan);
 

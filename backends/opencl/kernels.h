@@ -21,6 +21,10 @@ size_t grouping_bytes(int64_t count, int64_t size);
 
 tsv_status run_log_softmax(const tsv_call *call, const void *plan);
 tsv_status run_log_softmax_grad(const tsv_call *call, const void *plan);
+tsv_status run_softmax(const tsv_call *call, const void *plan);
+tsv_status run_softmax_grad(const tsv_call *call, const void *plan);
+tsv_status run_logsumexp(const tsv_call *call, const void *plan);
+tsv_status run_logsumexp_grad(const tsv_call *call, const void *plan);
 tsv_status run_target_log_prob(const tsv_call *call, const void *plan);
 tsv_status run_target_log_prob_grad(const tsv_call *call, const void *plan);
 

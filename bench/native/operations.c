@@ -133,8 +133,8 @@ static void expect_log_softmax(const problem *p, place at) {
   values(p, OUT)[at.flat] = values(p, Y)[at.flat];
 }
 
-/* A softmax passes back `upstream` less this place's share of the row's total. */
-static void expect_softmax_grad(const problem *p, place at, float upstream) {
+/* A log-softmax passes back `upstream` less this place's share of the row's total. */
+static void expect_less_share(const problem *p, place at, float upstream) {
   values(p, OUT)[at.flat] = upstream - expf(values(p, Y)[at.flat]) * values(p, GRAD_SUM)[at.row];
 }
 
@@ -142,7 +142,36 @@ static tsv_status log_softmax_grad(const tsv_context *c, const DLTensor *t) {
   return tsv_log_softmax_grad(c, &t[Y], &t[GRAD], -1, NULL, &t[OUT]);
 }
 static void expect_log_softmax_grad(const problem *p, place at) {
-  expect_softmax_grad(p, at, values(p, GRAD)[at.flat]);
+  expect_less_share(p, at, values(p, GRAD)[at.flat]);
+}
+
+static tsv_status softmax(const tsv_context *c, const DLTensor *t) {
+  return tsv_softmax(c, &t[X], -1, NULL, &t[OUT]);
+}
+static void expect_softmax(const problem *p, place at) {
+  values(p, OUT)[at.flat] = values(p, PROBS)[at.flat];
+}
+
+static tsv_status softmax_grad(const tsv_context *c, const DLTensor *t) {
+  return tsv_softmax_grad(c, &t[PROBS], &t[GRAD], -1, NULL, &t[OUT]);
+}
+static void expect_softmax_grad(const problem *p, place at) {
+  values(p, OUT)[at.flat] =
+      values(p, PROBS)[at.flat] * (values(p, GRAD)[at.flat] - values(p, GRAD_MEAN)[at.row]);
+}
+
+static tsv_status logsumexp(const tsv_context *c, const DLTensor *t) {
+  return tsv_logsumexp(c, &t[X], -1, NULL, &t[OUT_ROWS]);
+}
+static void expect_logsumexp(const problem *p, place at) {
+  values(p, OUT_ROWS)[at.row] = values(p, X)[at.flat] - values(p, Y)[at.flat];
+}
+
+static tsv_status logsumexp_grad(const tsv_context *c, const DLTensor *t) {
+  return tsv_logsumexp_grad(c, &t[X], &t[GRAD_SUM], -1, NULL, &t[OUT]);
+}
+static void expect_logsumexp_grad(const problem *p, place at) {
+  values(p, OUT)[at.flat] = values(p, PROBS)[at.flat] * values(p, GRAD_SUM)[at.row];
 }
 
 static tsv_status target_log_prob(const tsv_context *c, const DLTensor *t) {
@@ -157,7 +186,7 @@ static tsv_status target_log_prob_grad(const tsv_context *c, const DLTensor *t) 
                                   &t[OUT]);
 }
 static void expect_target_log_prob_grad(const problem *p, place at) {
-  expect_softmax_grad(p, at, is_target(p, at) ? values(p, GRAD_SUM)[at.row] : 0);
+  expect_less_share(p, at, is_target(p, at) ? values(p, GRAD_SUM)[at.row] : 0);
 }
 
 #define NAMED(op) #op, op, expect_##op
@@ -180,6 +209,10 @@ const operation operations[] = {
     {NAMED(index_add_grad), .moves = 1 << GRAD | 1 << INDEX | 1 << OUT},
     {NAMED(log_softmax), .moves = 1 << X | 1 << OUT, .rounds = true},
     {NAMED(log_softmax_grad), .moves = 1 << Y | 1 << GRAD | 1 << OUT, .rounds = true},
+    {NAMED(softmax), .moves = 1 << X | 1 << OUT, .rounds = true},
+    {NAMED(softmax_grad), .moves = 1 << PROBS | 1 << GRAD | 1 << OUT, .rounds = true},
+    {NAMED(logsumexp), .moves = 1 << X | 1 << OUT_ROWS, .rounds = true},
+    {NAMED(logsumexp_grad), .moves = 1 << X | 1 << GRAD_SUM | 1 << OUT, .rounds = true},
     {NAMED(target_log_prob), .moves = 1 << X | 1 << TARGET | 1 << OUT_ROWS, .rounds = true},
     {NAMED(target_log_prob_grad), .rounds = true,
      .moves = 1 << GRAD_SUM | 1 << X | 1 << TARGET | 1 << STATS | 1 << OUT},

@@ -63,13 +63,14 @@ static DLTensor random_mask(int64_t rows, int64_t columns, int64_t *selected) {
   return tensor;
 }
 
-/* One row of Y, STATS and GRAD_SUM, computed in double precision. */
+/* One row of Y and of the inputs after it, computed in double precision. */
 static void derive_row(const problem *p, int64_t row) {
   const float *x = (float *)p->tensors[X].data + row * p->columns;
   const float *grad = (float *)p->tensors[GRAD].data + row * p->columns;
   float *y = (float *)p->tensors[Y].data + row * p->columns;
+  float *probs = (float *)p->tensors[PROBS].data + row * p->columns;
   float *stats = (float *)p->tensors[STATS].data + row * 3;
-  double max = -INFINITY, total = 0, grad_sum = 0;
+  double max = -INFINITY, total = 0, grad_sum = 0, grad_mean = 0;
   for (int64_t i = 0; i < p->columns; i++)
     max = x[i] > max ? x[i] : max;
   for (int64_t i = 0; i < p->columns; i++) {
@@ -77,12 +78,16 @@ static void derive_row(const problem *p, int64_t row) {
     grad_sum += grad[i];
   }
   const double log_total = max + log(total);
-  for (int64_t i = 0; i < p->columns; i++)
+  for (int64_t i = 0; i < p->columns; i++) {
     y[i] = (float)(x[i] - log_total);
+    probs[i] = (float)exp(x[i] - log_total);
+    grad_mean += (double)probs[i] * grad[i];
+  }
   stats[0] = (float)max;
   stats[1] = (float)total;
   stats[2] = NAN;
   ((float *)p->tensors[GRAD_SUM].data)[row] = (float)grad_sum;
+  ((float *)p->tensors[GRAD_MEAN].data)[row] = (float)grad_mean;
 }
 
 problem problem_on_host(int64_t rows, int64_t columns) {
@@ -97,8 +102,10 @@ problem problem_on_host(int64_t rows, int64_t columns) {
   t[INDEX] = random_indices(rows, rows);
   t[TARGET] = random_indices(rows, columns);
   t[Y] = allocated(TSV_FLOAT32, rows, columns);
+  t[PROBS] = allocated(TSV_FLOAT32, rows, columns);
   t[STATS] = allocated(TSV_FLOAT32, rows, 3);
   t[GRAD_SUM] = allocated(TSV_FLOAT32, rows, 0);
+  t[GRAD_MEAN] = allocated(TSV_FLOAT32, rows, 0);
   t[OUT] = allocated(TSV_FLOAT32, rows, columns);
   t[OUT_PACKED] = allocated(TSV_FLOAT32, selected, 0);
   t[OUT_COLUMNS] = allocated(TSV_FLOAT32, columns, 0);

@@ -14,8 +14,10 @@ typedef enum role {
   INDEX,  /* one row number a row */
   TARGET, /* one column number a row */
   Y,      /* the log-softmax of X */
+  PROBS,  /* the softmax of X */
   STATS,
-  GRAD_SUM, /* of each row of GRAD */
+  GRAD_SUM,  /* of each row of GRAD */
+  GRAD_MEAN, /* of each row of GRAD, weighted by PROBS */
   /* Outputs. */
   OUT,
   OUT_PACKED,

@@ -220,11 +220,16 @@ typedef struct tsv_index_add_plan {
   bool in_place;
 } tsv_index_add_plan;
 
-/* log_softmax of `x` along axis 0, or its gradient, where `x` is the forward result and `grad` the
- * upstream gradient. `out` may be `x` or `grad` itself. Where the optional mask is true the result
- * is -inf and the gradient 0, whatever the inputs hold there.
+/* The function of the kernel's name in tensieve.h, along axis 0. `grad` is the upstream gradient,
+ * and is absent in a forward pass. Where the optional mask is true the inputs count for nothing,
+ * whatever they hold: log_softmax gives -inf there, and softmax and the gradients give 0.
+ * - log_softmax, softmax: `out` may be `x` itself.
+ * - Their gradients: `x` is the forward result. `out` may be `x` or `grad` itself.
+ * - logsumexp: `out` has stride 0 on axis 0, and the axes are sorted by the strides of `x`.
+ * - Its gradient: `grad` has the computing type and stride 0 on axis 0. `out` may be `x` itself.
  *
- * Where every operand has stride 1 along axis 0, a row's bits depend on that row alone. */
+ * Where every operand that runs along axis 0 has stride 1 there, a row's bits depend on that row
+ * alone. */
 typedef struct tsv_softmax_plan {
   size_t struct_size;
   int32_t rank;
@@ -240,7 +245,8 @@ typedef struct tsv_softmax_plan {
  *
  * Forward, `log_prob`, `entropy` and `stats` are optional outputs. In the gradient they are inputs,
  * the first two being optional upstream gradients, and `logits_grad` may be `logits` itself. A bad
- * target gives a NaN log-probability, and counts in the gradient as an upstream gradient of 0. */
+ * target gives a NaN log-probability, and should give a NaN gradient at each place of its row that
+ * is not left out. */
 typedef struct tsv_log_prob_plan {
   size_t struct_size;
   int32_t rank;
@@ -276,6 +282,10 @@ typedef enum tsv_kernel {
   TSV_KERNEL_LOG_SOFTMAX_GRAD = 11,     /* tsv_softmax_plan */
   TSV_KERNEL_TARGET_LOG_PROB = 12,      /* tsv_log_prob_plan */
   TSV_KERNEL_TARGET_LOG_PROB_GRAD = 13, /* tsv_log_prob_plan */
+  TSV_KERNEL_SOFTMAX = 14,              /* tsv_softmax_plan */
+  TSV_KERNEL_SOFTMAX_GRAD = 15,         /* tsv_softmax_plan */
+  TSV_KERNEL_LOGSUMEXP = 16,            /* tsv_softmax_plan */
+  TSV_KERNEL_LOGSUMEXP_GRAD = 17,       /* tsv_softmax_plan */
   TSV_KERNEL_MAX_ENUM = INT32_MAX
 } tsv_kernel;
 

@@ -350,6 +350,28 @@ TSV_API tsv_status tsv_log_softmax_grad(const tsv_context *context, const DLTens
                                         const DLTensor *y_grad, int axis,
                                         const tsv_softmax_options *options, const DLTensor *x_grad);
 
+/* exp(x - max) / sum(exp(x - max)) along `axis` (in place), with the types of tsv_log_softmax. A
+ * place that is left out gets 0. */
+TSV_API tsv_status tsv_softmax(const tsv_context *context, const DLTensor *x, int axis,
+                               const tsv_softmax_options *options, const DLTensor *out);
+
+/* y * (y_grad - sum(y * y_grad)), in place over either, with the types of tsv_log_softmax_grad. */
+TSV_API tsv_status tsv_softmax_grad(const tsv_context *context, const DLTensor *y,
+                                    const DLTensor *y_grad, int axis,
+                                    const tsv_softmax_options *options, const DLTensor *x_grad);
+
+/* log(sum(exp(x))) along `axis`. `out` has the computing type, and the shape of `x` with that axis
+ * either removed or of extent 1. A row that is empty, all -inf or left out gives -inf. One with NaN
+ * gives NaN, and any other with +inf gives +inf. */
+TSV_API tsv_status tsv_logsumexp(const tsv_context *context, const DLTensor *x, int axis,
+                                 const tsv_softmax_options *options, const DLTensor *out);
+
+/* y_grad * softmax(x) in the type of `x` (in place). `y_grad` has the type and either shape of
+ * tsv_logsumexp's result. A row that is all -inf or left out gets 0, whatever `y_grad` holds. */
+TSV_API tsv_status tsv_logsumexp_grad(const tsv_context *context, const DLTensor *x,
+                                      const DLTensor *y_grad, int axis,
+                                      const tsv_softmax_options *options, const DLTensor *x_grad);
+
 typedef struct tsv_log_prob_options {
   size_t struct_size;
   const DLTensor *mask; /* broadcasts to the logits; a true place is left out */

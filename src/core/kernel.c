@@ -19,6 +19,10 @@ static const struct {
     [TSV_KERNEL_LOG_SOFTMAX_GRAD] = {"log_softmax_grad", SOFTMAX_TYPES, true},
     [TSV_KERNEL_TARGET_LOG_PROB] = {"target_log_prob", SOFTMAX_TYPES, true},
     [TSV_KERNEL_TARGET_LOG_PROB_GRAD] = {"target_log_prob_grad", SOFTMAX_TYPES, true},
+    [TSV_KERNEL_SOFTMAX] = {"softmax", SOFTMAX_TYPES, true},
+    [TSV_KERNEL_SOFTMAX_GRAD] = {"softmax_grad", SOFTMAX_TYPES, true},
+    [TSV_KERNEL_LOGSUMEXP] = {"logsumexp", SOFTMAX_TYPES, true},
+    [TSV_KERNEL_LOGSUMEXP_GRAD] = {"logsumexp_grad", SOFTMAX_TYPES, true},
 };
 
 const char *tsv_kernel_name(int kernel) {

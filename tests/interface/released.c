@@ -164,6 +164,14 @@ FUNCTION(tsv_target_log_prob_grad,
          tsv_status(const tsv_context *, const DLTensor *, const DLTensor *, const DLTensor *,
                     const DLTensor *, const DLTensor *, const tsv_log_prob_options *,
                     const DLTensor *));
+FUNCTION(tsv_softmax, tsv_status(const tsv_context *, const DLTensor *, int,
+                                 const tsv_softmax_options *, const DLTensor *));
+FUNCTION(tsv_softmax_grad, tsv_status(const tsv_context *, const DLTensor *, const DLTensor *, int,
+                                      const tsv_softmax_options *, const DLTensor *));
+FUNCTION(tsv_logsumexp, tsv_status(const tsv_context *, const DLTensor *, int,
+                                   const tsv_softmax_options *, const DLTensor *));
+FUNCTION(tsv_logsumexp_grad, tsv_status(const tsv_context *, const DLTensor *, const DLTensor *,
+                                        int, const tsv_softmax_options *, const DLTensor *));
 
 /* ---- backend.h ------------------------------------------------------------------------------- */
 
@@ -198,6 +206,10 @@ CONSTANT(TSV_KERNEL_LOG_SOFTMAX, 10);
 CONSTANT(TSV_KERNEL_LOG_SOFTMAX_GRAD, 11);
 CONSTANT(TSV_KERNEL_TARGET_LOG_PROB, 12);
 CONSTANT(TSV_KERNEL_TARGET_LOG_PROB_GRAD, 13);
+CONSTANT(TSV_KERNEL_SOFTMAX, 14);
+CONSTANT(TSV_KERNEL_SOFTMAX_GRAD, 15);
+CONSTANT(TSV_KERNEL_LOGSUMEXP, 16);
+CONSTANT(TSV_KERNEL_LOGSUMEXP_GRAD, 17);
 CONSTANT(TSV_KERNEL_MAX_ENUM, INT32_MAX);
 
 _Static_assert(HAS_TYPE(tsv_kernel_function, tsv_status (*)(const tsv_call *, const void *)),

@@ -86,26 +86,32 @@ void ref_target_log_prob(const ref_scoring *scoring, ref_result *log_prob, ref_r
 
 /* What a row's gradient needs besides the logits. */
 typedef struct upstream {
+  bool bad_target;
   double log_prob_grad, entropy_grad;
   double max, sum, log_sum;
   double mean; /* of z, under the softmax */
 } upstream;
 
 /* With p = softmax(z), a log-probability has the derivative [j is the target] - p[j] by z[j], and
- * the entropy has -p[j] * (z[j] - mean). p is allowed the error that its logarithm may have. */
+ * the entropy has -p[j] * (z[j] - mean). p is allowed the error that its logarithm may have.
+ *
+ * The stats need not be those of these logits, but a finite maximum adds 1 to any real sum. */
 static ref_range gradient(const scored_row *row, const upstream *from, int64_t j) {
   if (row->ignored || row->logits.left_out[j]) return ref_exactly(0);
+  if (from->bad_target) return ref_exactly(NAN);
   if (!isfinite(from->max) || isnan(from->sum))
     return from->log_prob_grad != 0 ? ref_exactly(NAN) : REF_UNSPECIFIED;
+  if (from->sum < 0.5) return REF_UNSPECIFIED;
 
   double epsilon = ref_epsilon(row->logits.dtype), underflow = ref_underflow(row->logits.dtype);
   double z = (row->logits.x[j] - from->max) / row->temperature;
   double value = j == row->column ? from->log_prob_grad : 0;
   double error = 4 * epsilon * fabs(value);
   if (z > -750 || isnan(z)) {
-    double p = exp(z) / from->sum, surprise = 1 + from->log_sum - z;
+    double p = exp(z) / from->sum, surprise = 1 + fabs(from->log_sum) + fabs(z);
     value -= p * (from->log_prob_grad + from->entropy_grad * (z - from->mean));
-    double weight = fabs(from->log_prob_grad) + fabs(from->entropy_grad) * (surprise - from->mean);
+    double weight =
+        fabs(from->log_prob_grad) + fabs(from->entropy_grad) * (surprise + fabs(from->mean));
     error += (16 * epsilon * surprise * p + underflow) * weight + underflow;
   }
   return ref_within(value / row->temperature, error / row->temperature);
@@ -129,9 +135,8 @@ void ref_target_log_prob_grad(const ref_scoring *scoring, const ref_tensor *log_
     from.log_sum = log(from.sum);
     double weighted = ref_next_float(&saved);
     from.mean = entropy_grad ? weighted / from.sum : 0;
-    bool dropped =
-        row.column == NO_COLUMN ? !scoring->vocab_start : row.logits.left_out[row.column];
-    if (dropped) from.log_prob_grad = 0;
+    from.bad_target = scoring->target && row.column == NO_COLUMN && !scoring->vocab_start;
+    if (row.column != NO_COLUMN && row.logits.left_out[row.column]) from.log_prob_grad = 0;
     for (int64_t j = 0; j < row.logits.length; j++)
       *out++ = gradient(&row, &from, j);
   }

@@ -87,6 +87,14 @@ void ref_index_add_grad(const ref_tensor *out_grad, const ref_indexing *indexing
 void ref_log_softmax(const ref_tensor *x, const ref_tensor *mask, int axis, ref_result *out);
 void ref_log_softmax_grad(const ref_tensor *y, const ref_tensor *y_grad, const ref_tensor *mask,
                           int axis, ref_result *x_grad);
+void ref_softmax(const ref_tensor *x, const ref_tensor *mask, int axis, ref_result *out);
+void ref_softmax_grad(const ref_tensor *y, const ref_tensor *y_grad, const ref_tensor *mask,
+                      int axis, ref_result *x_grad);
+
+/* `out` and `y_grad` have one value a row, with or without an axis of 1. */
+void ref_logsumexp(const ref_tensor *x, const ref_tensor *mask, int axis, ref_result *out);
+void ref_logsumexp_grad(const ref_tensor *x, const ref_tensor *y_grad, const ref_tensor *mask,
+                        int axis, ref_result *x_grad);
 
 /* All but the logits are optional. */
 typedef struct ref_scoring {

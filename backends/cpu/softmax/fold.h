@@ -14,11 +14,14 @@ enum {
 
 /* With z = (x - max) * scale, what a reduction finds for each row. */
 typedef enum reduction {
-  TOTAL,            /* sum(x) */
+  TOTAL,            /* sum(grad) */
+  DOT,              /* sum(x * grad) */
   EXP_SUM,          /* max and sum(exp(z)), with a scale of 1 */
   SCALED_EXP_SUM,   /* the same with any scale */
   WEIGHTED_EXP_SUM, /* also sum(z * exp(z)) */
 } reduction;
+
+ALWAYS_INLINE bool has_exps(reduction kind) { return kind >= EXP_SUM; }
 
 typedef struct sums {
   vreal plain, weighted;

@@ -3,8 +3,8 @@
  * A row is what one softmax runs over. A group is some neighbouring rows, a block is a stretch of
  * their elements, and a tile is one block of one group: what is handled at once in the L1 cache.
  * Each kernel reduces a group to a few numbers a row (reduce.h), maps its elements with such
- * numbers (map.h), or does both. The order of additions follows from the regime and the length of
- * a row alone. */
+ * numbers (map.h), or does both. The order of additions follows from the regime, the length of a
+ * row and the size of a tile, and all of those from the length alone where strides are 1. */
 #ifndef TSV_CPU_SOFTMAX_JOB_H
 #define TSV_CPU_SOFTMAX_JOB_H
 
@@ -21,6 +21,8 @@ enum {
   /* The most that one number for each row of a group takes. */
   GROUP_BYTES = TILE_BYTES / 16,
   NARROW_LENGTH = 32,
+  /* The stack that the buffers of one tile share. A tile that needs many of them is smaller. */
+  BUFFER_BYTES = 16 << 10,
 };
 
 typedef enum regime {
@@ -33,6 +35,7 @@ typedef enum regime {
 typedef struct operand {
   char *start; /* NULL if absent */
   int width;
+  bool copied; /* vectors cannot work on it where it lies, so its tiles go through a buffer */
   int64_t along_row, across_rows;
 } operand;
 
@@ -43,12 +46,14 @@ typedef struct group {
   int64_t number; /* of the first row, in row-major order */
   int64_t rows;
   char *start[OPERANDS];
+  char *pending; /* room for the sums that wait to be merged, where a row has several blocks */
 } group;
 
 typedef void (*visitor)(const group *rows);
 
 typedef struct softmax_visitors {
-  visitor log_softmax, log_softmax_grad, target_log_prob, target_log_prob_grad;
+  visitor log_softmax, log_softmax_grad, softmax, softmax_grad, logsumexp, logsumexp_grad;
+  visitor target_log_prob, target_log_prob_grad;
 } softmax_visitors;
 
 extern const softmax_visitors ISA(float32_softmax), ISA(float64_softmax);
@@ -61,16 +66,22 @@ struct job {
   regime regime;
   bool stream; /* the output bypasses the cache */
 
+  int tile_bytes; /* the most that a tile takes in the computing type */
   int64_t length, block_length, blocks;
   /* Groups are cut from the last axis, of `last_rows`; `outer` has the axes before it. */
   int64_t last_rows, group_rows, last_groups;
   walk outer;
 
+  /* A piece is what one task works on: `piece_groups` groups, or a span. */
+  int64_t groups, piece_groups;
+  /* Each piece has `pending_bytes` of scratch, in which one number a row takes `number_bytes`. */
+  char *pending;
+  int64_t pending_bytes, number_bytes;
+
   /* Where groups are too few to go round, they are visited in turn, and the threads of `team` share
-   * each in spans of blocks. `span_results` then has room for three numbers a row and span. */
+   * each in spans of blocks. */
   const tsv_call *team;
   int64_t span_blocks, span_bytes;
-  void *span_results;
 };
 
 /* What the two kinds of plan have in common. */
@@ -81,6 +92,9 @@ typedef struct request {
   int rank;
   const int64_t *shape;
   const tsv_operand *operands[OPERANDS];
+  unsigned one_a_row; /* a bit for each operand that holds one `real` a row, and so has no tiles */
+  bool reduces;
+  int factors; /* the most that the visitor gives to map() */
   bool may_stream;
 } request;
 
@@ -115,21 +129,15 @@ ALWAYS_INLINE void cut_tile(tile *part, const group *rows, int64_t block) {
   }
 }
 
-/* Whether vectors can work on an operand where it lies. */
-ALWAYS_INLINE bool fits_vectors(const job *work, const tile *part, int k) {
-  const int width = work->operands[k].width;
-  if (work->regime == NARROW) return is_dense(&part->of[k], part->size, width);
-  return part->of[k].column_step == width;
-}
-
-/* Points an input that does not fit at a copy in `buffer`. */
-ALWAYS_INLINE void make_fit(const job *work, tile *part, int k, void *buffer) {
-  if (!part->of[k].at || fits_vectors(work, part, k)) return;
+/* Points an input that is `copied` at its copy in `buffer`. Returns the rest of the buffer. */
+ALWAYS_INLINE char *make_fit(const job *work, tile *part, int k, char *buffer) {
+  if (!work->operands[k].copied) return buffer;
   const int width = work->operands[k].width;
   const patch copy = dense_patch(buffer, part->size, width);
   ISA(copy_patch)(&copy, &part->of[k], part->size, width, false);
   part->of[k] = copy;
   part->ahead[k] = 0;
+  return buffer + (k == MASK ? work->tile_bytes / 4 : work->tile_bytes);
 }
 
 ALWAYS_INLINE extent flattened(extent size) { return (extent){1, area(size)}; }

@@ -3,6 +3,7 @@
 #define TSV_CPU_SOFTMAX_LOG_PROB_H
 
 #include "softmax/map.h"
+#include "softmax/row.h"
 #include "softmax/targets.h"
 
 /* The per-row operands of a group. */
@@ -14,15 +15,6 @@ typedef struct row_operands {
 typedef void (*run_visitor)(const group *run, const row_operands *of, int64_t first);
 
 ALWAYS_INLINE real *real_at(entries of, int64_t row) { return entry(of, row); }
-
-ALWAYS_INLINE char *element_at(const group *rows, int k, int64_t row, int64_t column) {
-  const operand *o = &rows->job->operands[k];
-  return rows->start[k] + row * o->across_rows + column * o->along_row;
-}
-
-ALWAYS_INLINE bool is_left_out(const group *rows, int64_t row, int64_t column) {
-  return rows->start[MASK] && *element_at(rows, MASK, row, column);
-}
 
 static bool is_all_left_out(const group *rows, int64_t row) {
   for (int64_t column = 0; column < rows->job->length; column++)
@@ -49,23 +41,12 @@ static void visit_runs(const group *rows, run_visitor read, run_visitor skip) {
     end = first + 1; /* whatever another thread has made of that target by now */
     while (end < rows->rows && is_ignored(plan, target_of(plan, of.target, end)) == ignored)
       end++;
-    group run = {.job = work, .number = rows->number + first, .rows = end - first};
+    group run = {
+        .job = work, .number = rows->number + first, .rows = end - first, .pending = rows->pending};
     for (int k = 0; k < OPERANDS; k++)
       if (rows->start[k]) run.start[k] = element_at(rows, k, first, 0);
     (ignored ? skip : read)(&run, &of, first);
   }
-}
-
-/* One number for each row of a run, and `rest` in the lanes after them. */
-ALWAYS_INLINE void read_rows(per_row *to, const real *from, int64_t step, int64_t rows, real rest) {
-  to->lanes[vectors_for(rows) - 1] = splat(rest);
-  for (int64_t row = 0; row < rows; row++)
-    to->row[row] = *(const real *)((const char *)from + row * step);
-}
-
-ALWAYS_INLINE void fill_rows(per_row *to, int64_t rows, real value) {
-  for (int64_t v = 0; v < vectors_for(rows); v++)
-    to->lanes[v] = splat(value);
 }
 
 /* 1 / temperature, kept finite. Returns whether any is other than 1. */
@@ -99,8 +80,7 @@ static void find_targets(const group *run, const row_operands *of, int64_t first
     }
     const void *logit = run->start[X] + row * x->across_rows + column * x->along_row;
     columns[row] = column;
-    logits->row[row] =
-        work->dtype == REAL_DTYPE ? *(const real *)logit : (real)load_float(work->dtype, logit);
+    logits->row[row] = load_real(work->dtype, logit);
   }
 }
 
@@ -120,8 +100,8 @@ static void put_skipped(const group *run, const row_operands *of, int64_t first)
   }
 }
 
-static void put_target_values(const group *run, const row_operands *of, int64_t first, bool scaled,
-                              const per_row *max, const per_row *log_sum) {
+OUT_OF_LINE void put_target_values(const group *run, const row_operands *of, int64_t first,
+                                   bool scaled, const per_row *max, const per_row *log_sum) {
   const int64_t rows = run->rows;
   int64_t columns[GROUP_ROWS];
   per_row values, temperature;
@@ -139,7 +119,7 @@ static void put_target_values(const group *run, const row_operands *of, int64_t 
 }
 
 static void put_log_probs(const group *run, const row_operands *of, int64_t first) {
-  per_row scale, log_sum;
+  per_row scale;
   summary found;
   const bool scaled = find_scales(of, first, run->rows, &scale);
   reduce(run,
@@ -147,6 +127,7 @@ static void put_log_probs(const group *run, const row_operands *of, int64_t firs
          : scaled          ? SCALED_EXP_SUM
                            : EXP_SUM,
          &scale, &found);
+  per_row log_sum;
   for (int64_t v = 0; v < vectors_for(run->rows); v++)
     log_sum.lanes[v] = vlog(found.sum.lanes[v]);
 
@@ -218,33 +199,41 @@ static void put_at_targets(const group *run, const int64_t *columns, const per_r
   }
 }
 
-/* Targets are worked out before the map, as it may overwrite the logits, and are stored after it.
- */
-static void put_logit_grads(const group *run, const row_operands *of, int64_t first) {
+/* The factors of the map, and each target's column and gradient. Not inlined, so that what it needs
+ * on the way has left the stack when the map runs. */
+OUT_OF_LINE void prepare_grads(const group *run, const row_operands *of, int64_t first,
+                               grad_factors *by, int64_t *columns, per_row *at_target) {
   const int64_t rows = run->rows;
   const bool has_targets = of->log_prob.start;
-  int64_t columns[GROUP_ROWS];
-  per_row g, at_target;
+  per_row g;
   if (has_targets) {
     read_rows(&g, real_at(of->log_prob, first), of->log_prob.step, rows, 0);
-    find_targets(run, of, first, columns, &at_target);
+    find_targets(run, of, first, columns, at_target);
     for (int64_t row = 0; run->start[MASK] && row < rows; row++)
       if (columns[row] >= 0 && is_left_out(run, row, columns[row]))
         columns[row] = -1, g.row[row] = 0;
   } else {
     fill_rows(&g, rows, 0);
   }
-  grad_factors by;
-  find_factors(of, first, rows, &g, &by);
+  find_factors(of, first, rows, &g, by);
   for (int64_t v = 0; has_targets && v < vectors_for(rows); v++) {
-    const vreal factor[] = {by.max.lanes[v], by.constant.lanes[v], by.scale.lanes[v],
-                            by.slope.lanes[v]};
-    at_target.lanes[v] = g.lanes[v] * by.scale.lanes[v] +
-                         evaluate(EXP_TIMES_LINEAR, at_target.lanes[v], splat(0), factor);
+    const vreal factor[] = {by->max.lanes[v], by->constant.lanes[v], by->scale.lanes[v],
+                            by->slope.lanes[v]};
+    at_target->lanes[v] = g.lanes[v] * by->scale.lanes[v] +
+                          evaluate(EXP_TIMES_LINEAR, at_target->lanes[v], splat(0), factor);
   }
+}
+
+/* Targets are worked out before the map, as it may overwrite the logits, and are stored after it.
+ */
+static void put_logit_grads(const group *run, const row_operands *of, int64_t first) {
+  grad_factors by;
+  int64_t columns[GROUP_ROWS];
+  per_row at_target;
+  prepare_grads(run, of, first, &by, columns, &at_target);
   const formula kind = of->entropy.start ? EXP_TIMES_LINEAR : EXP_TIMES;
   map(&(mapper){run, kind, {&by.max, &by.constant, &by.scale, &by.slope}});
-  if (has_targets) put_at_targets(run, columns, &at_target);
+  if (of->log_prob.start) put_at_targets(run, columns, &at_target);
 }
 
 static void target_log_prob_grad(const group *rows) {

@@ -2,29 +2,16 @@
 #ifndef TSV_CPU_SOFTMAX_MAP_H
 #define TSV_CPU_SOFTMAX_MAP_H
 
+#include "softmax/formula.h"
 #include "softmax/reduce.h"
 
-/* With the factors a, b, c and d, and z = (x - a) * c. */
-typedef enum formula {
-  SHIFTED,          /* (x - a) - b */
-  GRAD_PLUS_EXP,    /* grad + exp(x) * a */
-  EXP_TIMES,        /* exp(z) * b */
-  EXP_TIMES_LINEAR, /* exp(z) * (b + z * d) */
-} formula;
-
-enum {
-  FACTORS = 4,
-  /* A shorter line would spend more on its ragged ends than streaming saves. */
-  STREAMED_LINE_BYTES = 256,
-};
-
-ALWAYS_INLINE int factors_of(formula kind) {
-  return kind == GRAD_PLUS_EXP ? 1 : kind == SHIFTED ? 2 : kind == EXP_TIMES ? 3 : 4;
-}
+/* A shorter line would spend more on its ragged ends than streaming saves. */
+enum { STREAMED_LINE_BYTES = 256 };
 
 ALWAYS_INLINE vreal evaluate(formula kind, vreal x, vreal grad, const vreal factor[FACTORS]) {
   if (kind == SHIFTED) return (x - factor[0]) - factor[1];
   if (kind == GRAD_PLUS_EXP) return vfma(vexp(x), factor[0], grad);
+  if (kind == X_TIMES_GRAD) return x * (grad - factor[0]);
   const vreal z = raise_to_underflow((x - factor[0]) * factor[2]);
   return exp_in_range(z) * (kind == EXP_TIMES ? factor[1] : vfma(z, factor[3], factor[1]));
 }
@@ -57,7 +44,7 @@ ALWAYS_INLINE vreal map_vector(variant v, const line *at, int64_t i, int64_t cou
     factor[k] = load_as(REAL_DTYPE, at->factors[k] + (i & at->varying), count);
   const int64_t offset = i * float_width(v.in);
   const vreal x = load_as(v.in, at->x + offset, count);
-  const vreal grad = v.kind == GRAD_PLUS_EXP ? load_as(v.in, at->grad + offset, count) : x;
+  const vreal grad = reads_grad(v.kind) ? load_as(v.in, at->grad + offset, count) : x;
   const vreal result = evaluate(v.kind, x, grad, factor);
   if (!at->mask) return result;
   return vselect(unmasked_lanes(at->mask + i, count), result,
@@ -86,7 +73,7 @@ ALWAYS_INLINE pair map_pair(variant v, const line *at, int64_t i) {
   const int64_t width = float_width(v.in);
   for (int64_t k = 0; k < 2 * LANES * width; k += CACHE_LINE) {
     prefetch(at->x + i * width, at->x_ahead + k);
-    if (v.kind == GRAD_PLUS_EXP) prefetch(at->grad + i * width, at->grad_ahead + k);
+    if (reads_grad(v.kind)) prefetch(at->grad + i * width, at->grad_ahead + k);
   }
   return (pair){map_vector(v, at, i, LANES), map_vector(v, at, i + LANES, LANES)};
 }
@@ -159,9 +146,9 @@ ALWAYS_INLINE void map_lines(variant v, const mapping *m) {
 
 /* The forward result may be wider than its input, and its gradient narrower. */
 ALWAYS_INLINE void map_16_bit(formula kind, tsv_dtype half, const job *work, const mapping *m) {
-  if (kind == SHIFTED && work->out_dtype == TSV_FLOAT32)
+  if ((kind == SHIFTED || kind == EXP_TIMES) && work->out_dtype == TSV_FLOAT32)
     map_lines((variant){kind, half, TSV_FLOAT32}, m);
-  else if (kind == GRAD_PLUS_EXP && work->dtype == TSV_FLOAT32)
+  else if (reads_grad(kind) && work->dtype == TSV_FLOAT32)
     map_lines((variant){kind, TSV_FLOAT32, half}, m);
   else
     map_lines((variant){kind, half, half}, m);
@@ -180,13 +167,15 @@ __attribute__((noinline)) static void map_dense(formula kind, const job *work, c
   switch (kind) {
   case SHIFTED: map_by_type(SHIFTED, work, m); break;
   case GRAD_PLUS_EXP: map_by_type(GRAD_PLUS_EXP, work, m); break;
+  case X_TIMES_GRAD: map_by_type(X_TIMES_GRAD, work, m); break;
   case EXP_TIMES: map_by_type(EXP_TIMES, work, m); break;
   default: map_by_type(EXP_TIMES_LINEAR, work, m);
   }
 }
 
-/* Each row's factors `length` times over. The rows of one vector fill `length` vectors. */
-ALWAYS_INLINE void repeat_some(const mapper *task, extent size, vreal out[][NARROW_VECTORS],
+/* Each row's factors `length` times over, in buffers that begin `gap` vectors apart. The rows of
+ * one vector fill `length` vectors. */
+ALWAYS_INLINE void repeat_some(const mapper *task, extent size, vreal *out, int64_t gap,
                                int factors) {
   const int words = REAL_BYTES / 4;
   const uint32_t reciprocal = 0xffff / (uint32_t)size.columns + 1;
@@ -197,46 +186,42 @@ ALWAYS_INLINE void repeat_some(const mapper *task, extent size, vreal out[][NARR
     vu32 row = lane_numbers() / words * reciprocal; /* in units of 2^-16 */
     for (int64_t j = 0; j < size.columns; j++, next++, row += LANES * reciprocal)
       for (int k = 0; k < factors; k++)
-        out[k][next] = (vreal)bits_permute(factor[k], (row >> 16) * words + lane_numbers() % words);
+        out[k * gap + next] =
+            (vreal)bits_permute(factor[k], (row >> 16) * words + lane_numbers() % words);
   }
 }
 
-static void repeat_factors(const mapper *task, extent size, vreal out[][NARROW_VECTORS]) {
+static void repeat_factors(const mapper *task, extent size, vreal *out, int64_t gap) {
   switch (factors_of(task->kind)) {
-  case 1: repeat_some(task, size, out, 1); break;
-  case 2: repeat_some(task, size, out, 2); break;
-  case 3: repeat_some(task, size, out, 3); break;
-  default: repeat_some(task, size, out, 4);
+  case 1: repeat_some(task, size, out, gap, 1); break;
+  case 2: repeat_some(task, size, out, gap, 2); break;
+  case 3: repeat_some(task, size, out, gap, 3); break;
+  default: repeat_some(task, size, out, gap, 4);
   }
 }
 
-static void map_block(const mapper *task, int64_t block) {
+__attribute__((noinline)) static void map_block(const mapper *task, int64_t block) {
   const job *work = task->rows->job;
-  vreal dense_x[TILE_BYTES / MATH_BYTES], dense_grad[TILE_BYTES / MATH_BYTES];
-  char dense_mask[TILE_BYTES / REAL_BYTES];
-  vreal repeated[FACTORS][NARROW_VECTORS];
-
+  vreal buffers[BUFFER_BYTES / MATH_BYTES];
   mapping m;
   tile *part = &m.part;
   cut_tile(part, task->rows, block);
-  make_fit(work, part, X, dense_x);
-  make_fit(work, part, GRAD, dense_grad);
-  make_fit(work, part, MASK, dense_mask);
+  char *rest = make_fit(work, part, X, (char *)buffers);
+  rest = make_fit(work, part, MASK, rest);
+  make_fit(work, part, GRAD, rest);
   const extent size = part->size;
   const int out_width = work->operands[OUT].width;
-  const bool direct = fits_vectors(work, part, OUT);
-  patch out;
-  if (!direct) {
-    out = part->of[OUT];
-    /* The output is never wider than the upstream gradient, so it can go over that. */
-    part->of[OUT] = dense_patch((char *)dense_grad, size, out_width);
-  }
+  const bool direct = !work->operands[OUT].copied;
+  const patch out = part->of[OUT];
+  /* The output is never wider than the upstream gradient, so it can go over that. */
+  if (!direct) part->of[OUT] = dense_patch(rest, size, out_width);
+  if (!direct || work->operands[GRAD].copied) rest += work->tile_bytes;
 
-  for (int k = 0; k < FACTORS; k++)
-    m.factors[k] =
-        work->regime == NARROW ? (const real *)repeated[k] : (const real *)task->factors[k];
+  const int64_t gap = (uint32_t)work->tile_bytes / MATH_BYTES;
+  for (int k = 0; k < factors_of(task->kind); k++)
+    m.factors[k] = work->regime == NARROW ? (real *)rest + k * gap * LANES : task->factors[k]->row;
   if (work->regime == NARROW) {
-    repeat_factors(task, size, repeated);
+    repeat_factors(task, size, (vreal *)rest, gap);
     part->size = flattened(size);
   }
   m.varying = work->regime != ROWS;
@@ -253,7 +238,7 @@ static void map_blocks(int64_t begin, int64_t end, void *arg) {
   if (task->rows->job->team) stream_fence();
 }
 
-/* A masked place gets -inf from SHIFTED, and 0 from the gradients. */
+/* A masked place gets -inf from SHIFTED, and 0 from the others. */
 static void map(mapper *task) {
   const job *work = task->rows->job;
   if (work->team)

@@ -6,7 +6,6 @@
 #include "softmax/stage.h"
 
 enum {
-  NARROW_VECTORS = NARROW_TILE_BYTES / MATH_BYTES,
   GROUP_VECTORS = GROUP_BYTES / MATH_BYTES,
   GROUP_ROWS = GROUP_VECTORS * LANES,
   /* The side of the square of elements that is transposed within 16 bytes of a vector. */
@@ -19,10 +18,15 @@ typedef union per_row {
   real row[GROUP_ROWS];
 } per_row;
 
-/* TOTAL leaves `max` and `weighted` undefined. */
+/* TOTAL and DOT leave `max` and `weighted` undefined. */
 typedef struct summary {
   per_row max, sum, weighted;
 } summary;
+
+/* The same for some blocks of a group, wherever it is kept. */
+typedef struct partial {
+  vreal *max, *sum, *weighted;
+} partial;
 
 typedef struct reducer {
   const group *rows;
@@ -39,17 +43,17 @@ ALWAYS_INLINE upcoming next_line(const reducer *task, const tile *part, int64_t 
 /* The next two take the rows of vector `v`, which lie one to a lane. They run in separate loops, so
  * that no exponential waits for its maximum. */
 ALWAYS_INLINE void fold_across(reduction kind, const vreal *values, int64_t step, int64_t count,
-                               summary *out, int64_t v) {
-  (kind == TOTAL ? &out->sum : &out->max)->lanes[v] = fold(values, step, count, kind != TOTAL);
+                               const partial *out, int64_t v) {
+  (has_exps(kind) ? out->max : out->sum)[v] = fold(values, step, count, has_exps(kind));
 }
 
 ALWAYS_INLINE void add_exps_across(reduction kind, const reducer *task, const vreal *values,
-                                   int64_t step, int64_t count, upcoming *next, summary *out,
+                                   int64_t step, int64_t count, upcoming *next, const partial *out,
                                    int64_t v) {
   const vreal scale = kind == EXP_SUM ? splat(1) : task->scale->lanes[v];
-  const sums total = exp_sums(kind, values, step, count, shift_for(out->max.lanes[v]), scale, next);
-  out->sum.lanes[v] = total.plain;
-  out->weighted.lanes[v] = total.weighted;
+  const sums total = exp_sums(kind, values, step, count, shift_for(out->max[v]), scale, next);
+  out->sum[v] = total.plain;
+  out->weighted[v] = total.weighted;
 }
 
 /* Element j of LANES consecutive rows into columns[j]. Both go on to a multiple of SQUARE. */
@@ -73,27 +77,27 @@ ALWAYS_INLINE void transpose_rows(const real *rows, int64_t length, vreal *colum
 }
 
 ALWAYS_INLINE void reduce_narrow(reduction kind, const reducer *task, const tile *part,
-                                 vreal *staged, summary *out) {
+                                 vreal *staged, const partial *out) {
   const int64_t length = task->rows->job->length, vectors = vectors_for(task->rows->rows);
   for (int64_t v = vectors_for(part->size.columns); v < vectors * length; v++)
     staged[v] = splat(0);
   staged[vectors * length] = splat(0);
-  vreal columns[NARROW_VECTORS + SQUARE];
+  vreal *columns = staged + vectors * length + 1; /* over the copies, which have been staged */
   for (int64_t v = 0; v < vectors; v++) {
     transpose_rows((const real *)(staged + v * length), length, columns + v * length);
     fold_across(kind, columns + v * length, 1, length, out, v);
   }
   upcoming next = next_line(task, part, 0);
-  for (int64_t v = 0; kind != TOTAL && v < vectors; v++)
+  for (int64_t v = 0; has_exps(kind) && v < vectors; v++)
     add_exps_across(kind, task, columns + v * length, 1, length, &next, out, v);
 }
 
 ALWAYS_INLINE void reduce_columns(reduction kind, const reducer *task, const tile *part,
-                                  const vreal *staged, summary *out) {
+                                  const vreal *staged, const partial *out) {
   const int64_t vectors = vectors_for(part->size.columns), length = part->size.rows;
   for (int64_t v = 0; v < vectors; v++)
     fold_across(kind, staged + v, vectors, length, out, v);
-  for (int64_t v = 0; kind != TOTAL && v < vectors; v++) {
+  for (int64_t v = 0; has_exps(kind) && v < vectors; v++) {
     /* The vectors within one cache line take turns at prefetching the lines of the tile. */
     upcoming next = next_line(task, part, v % (CACHE_LINE / MATH_BYTES));
     next.offset += v * next.step;
@@ -103,20 +107,20 @@ ALWAYS_INLINE void reduce_columns(reduction kind, const reducer *task, const til
 }
 
 ALWAYS_INLINE void reduce_rows(reduction kind, const reducer *task, const tile *part,
-                               const vreal *staged, summary *out) {
+                               const vreal *staged, const partial *out) {
   const int64_t rows = part->size.rows, vectors = vectors_for(part->size.columns);
-  for (int64_t row = 0; kind != TOTAL && row < rows; row++) {
+  for (int64_t row = 0; has_exps(kind) && row < rows; row++) {
     upcoming next = next_line(task, part, row);
     const vreal scale = splat(kind == EXP_SUM ? 1 : task->scale->row[row]);
     const sums total = exp_sums(kind, staged + row * vectors, 1, vectors,
-                                shift_for(splat(out->max.row[row])), scale, &next);
-    out->sum.row[row] = sum_lanes(total.plain);
-    if (kind == WEIGHTED_EXP_SUM) out->weighted.row[row] = sum_lanes(total.weighted);
+                                shift_for(splat(((real *)out->max)[row])), scale, &next);
+    ((real *)out->sum)[row] = sum_lanes(total.plain);
+    if (kind == WEIGHTED_EXP_SUM) ((real *)out->weighted)[row] = sum_lanes(total.weighted);
   }
 }
 
 ALWAYS_INLINE void reduce_staged(reduction kind, const reducer *task, const tile *part,
-                                 vreal *staged, summary *out) {
+                                 vreal *staged, const partial *out) {
   switch (task->rows->job->regime) {
   case NARROW: reduce_narrow(kind, task, part, staged, out); break;
   case ROWS: reduce_rows(kind, task, part, staged, out); break;
@@ -124,89 +128,113 @@ ALWAYS_INLINE void reduce_staged(reduction kind, const reducer *task, const tile
   }
 }
 
-/* Not inlined, to keep its buffers out of the recursion's frames. */
+_Static_assert(2 * NARROW_TILE_BYTES + (1 + SQUARE) * MATH_BYTES <= BUFFER_BYTES,
+               "a narrow tile fits beside its transpose");
+
+/* Not inlined, so that its buffer and that of map_block are never on the stack together. */
 __attribute__((noinline)) static void reduce_block(const reducer *task, int64_t block,
-                                                   summary *out) {
+                                                   const partial *out) {
   const job *work = task->rows->job;
-  vreal staged[TILE_BYTES / MATH_BYTES], dense[TILE_BYTES / MATH_BYTES];
-  char dense_mask[TILE_BYTES / REAL_BYTES];
-  const int input = task->kind == TOTAL ? GRAD : X;
+  const reduction kind = task->kind;
+  vreal staged[BUFFER_BYTES / MATH_BYTES];
+  char *buffer = (char *)staged + work->tile_bytes;
   tile part;
   cut_tile(&part, task->rows, block);
-  make_fit(work, &part, input, dense);
-  make_fit(work, &part, MASK, dense_mask);
+  if (kind != TOTAL) buffer = make_fit(work, &part, X, buffer);
+  buffer = make_fit(work, &part, GRAD, buffer);
+  make_fit(work, &part, MASK, buffer);
   if (work->regime == NARROW) part.size = flattened(part.size);
   const int64_t last = vectors_for(task->rows->rows) - 1;
-  out->max.lanes[last] = out->sum.lanes[last] = out->weighted.lanes[last] = splat(0);
-  stage(work, &part, input, staged, input == GRAD ? out->sum.row : out->max.row);
-  switch (task->kind) {
-  case TOTAL: reduce_staged(TOTAL, task, &part, staged, out); break;
+  out->max[last] = out->sum[last] = out->weighted[last] = splat(0);
+  stage(work, kind, &part, staged, (real *)(has_exps(kind) ? out->max : out->sum));
+  switch (kind) {
   case EXP_SUM: reduce_staged(EXP_SUM, task, &part, staged, out); break;
   case SCALED_EXP_SUM: reduce_staged(SCALED_EXP_SUM, task, &part, staged, out); break;
-  default: reduce_staged(WEIGHTED_EXP_SUM, task, &part, staged, out);
+  case WEIGHTED_EXP_SUM: reduce_staged(WEIGHTED_EXP_SUM, task, &part, staged, out); break;
+  default: reduce_staged(TOTAL, task, &part, staged, out);
   }
 }
 
 /* The sums of vector `v` as they would be with a greater maximum. */
-ALWAYS_INLINE sums rescale(const summary *of, int64_t v, vreal shift, vreal scale) {
-  const vreal z = raise_to_underflow((of->max.lanes[v] - shift) * scale);
-  const vreal factor = exp_in_range(z), sum = of->sum.lanes[v];
-  return (sums){sum * factor, vfma(z, sum, of->weighted.lanes[v]) * factor};
+ALWAYS_INLINE sums rescale(partial of, int64_t v, vreal shift, vreal scale) {
+  const vreal z = raise_to_underflow((of.max[v] - shift) * scale);
+  const vreal factor = exp_in_range(z), sum = of.sum[v];
+  return (sums){sum * factor, vfma(z, sum, of.weighted[v]) * factor};
 }
 
-static void merge(const reducer *task, summary *into, const summary *other) {
+static void merge(const reducer *task, partial into, partial other) {
   for (int64_t v = 0; v < vectors_for(task->rows->rows); v++) {
-    if (task->kind == TOTAL) {
-      into->sum.lanes[v] += other->sum.lanes[v];
+    if (!has_exps(task->kind)) {
+      into.sum[v] += other.sum[v];
       continue;
     }
-    const vreal max = vmax(into->max.lanes[v], other->max.lanes[v]);
+    const vreal max = vmax(into.max[v], other.max[v]);
     const vreal scale = task->kind == EXP_SUM ? splat(1) : task->scale->lanes[v];
     const sums a = rescale(into, v, shift_for(max), scale);
     const sums b = rescale(other, v, shift_for(max), scale);
-    into->max.lanes[v] = max;
-    into->sum.lanes[v] = a.plain + b.plain;
-    into->weighted.lanes[v] = a.weighted + b.weighted;
+    into.max[v] = max;
+    into.sum[v] = a.plain + b.plain;
+    into.weighted[v] = a.weighted + b.weighted;
   }
 }
 
-/* The left branch has the greatest power of two of leaves that leaves some for the right. Leaves
- * are blocks, or `spans` that were reduced before. */
-static void reduce_tree(const reducer *task, const summary *spans, int64_t first, int64_t count,
-                        summary *out) {
-  if (count > 1) {
-    const int64_t left = (int64_t)1 << (63 - __builtin_clzll((uint64_t)count - 1));
-    summary right;
-    reduce_tree(task, spans, first, left, out);
-    reduce_tree(task, spans, first + left, count - left, &right);
-    merge(task, out, &right);
-  } else if (spans) {
-    *out = spans[first];
-  } else {
-    reduce_block(task, first, out);
+/* An entry of the stack in which a piece keeps the results that are not merged yet. */
+ALWAYS_INLINE partial pending_at(const reducer *task, int64_t span, int64_t level) {
+  const job *work = task->rows->job;
+  const int64_t bytes = work->number_bytes;
+  char *at = task->rows->pending + span * work->pending_bytes + level * 3 * bytes;
+  return (partial){(vreal *)at, (vreal *)(at + bytes), (vreal *)(at + 2 * bytes)};
+}
+
+/* Pairwise summation, which leaves its result at level 0. A branch is merged as soon as it has a
+ * power of two of blocks, and what is left at the end is merged from the right. */
+static void reduce_blocks(const reducer *task, int64_t span, int64_t first, int64_t count) {
+  int64_t levels = 0;
+  for (int64_t done = 1; done <= count; done++) {
+    const partial top = pending_at(task, span, levels++);
+    reduce_block(task, first + done - 1, &top);
+    const int64_t branches = done == count ? 1 : __builtin_popcountll((uint64_t)done);
+    for (; levels > branches; levels--)
+      merge(task, pending_at(task, span, levels - 2), pending_at(task, span, levels - 1));
   }
 }
 
 static void reduce_spans(int64_t begin, int64_t end, void *arg) {
   const reducer *task = arg;
   const job *work = task->rows->job;
-  summary *spans = work->span_results;
   for (int64_t span = begin; span < end; span++) {
     const int64_t first = span * work->span_blocks;
-    reduce_tree(task, NULL, first, min64(work->span_blocks, work->blocks - first), &spans[span]);
+    reduce_blocks(task, span, first, min64(work->span_blocks, work->blocks - first));
   }
 }
 
-/* TOTAL reduces the upstream gradient, and the others `x`. */
+/* The same tree as one thread's, with its result in the first span. */
+static void reduce_with_team(reducer *task) {
+  const job *work = task->rows->job;
+  const int64_t spans = ceil_div(work->blocks, work->span_blocks);
+  tsv_cpu_parallel(work->team, spans, work->span_bytes, reduce_spans, task);
+  for (int64_t gap = 1; gap < spans; gap *= 2)
+    for (int64_t span = 0; span + gap < spans; span += 2 * gap)
+      merge(task, pending_at(task, span, 0), pending_at(task, span + gap, 0));
+}
+
 static void reduce(const group *rows, reduction kind, const per_row *scale, summary *out) {
   const job *work = rows->job;
   reducer task = {rows, kind, scale};
-  if (work->team) {
-    const int64_t spans = ceil_div(work->blocks, work->span_blocks);
-    tsv_cpu_parallel(work->team, spans, work->span_bytes, reduce_spans, &task);
-    reduce_tree(&task, work->span_results, 0, spans, out);
-  } else {
-    reduce_tree(&task, NULL, 0, work->blocks, out);
+  if (work->blocks == 1) {
+    reduce_block(&task, 0, &(partial){out->max.lanes, out->sum.lanes, out->weighted.lanes});
+    return;
+  }
+  if (work->team)
+    reduce_with_team(&task);
+  else
+    reduce_blocks(&task, 0, 0, work->blocks);
+  const partial whole = pending_at(&task, 0, 0);
+  for (int64_t v = 0; v < vectors_for(rows->rows); v++) {
+    out->sum.lanes[v] = whole.sum[v];
+    if (!has_exps(kind)) continue;
+    out->max.lanes[v] = whole.max[v];
+    out->weighted.lanes[v] = whole.weighted[v];
   }
 }
 

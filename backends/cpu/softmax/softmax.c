@@ -1,5 +1,6 @@
 /* The softmax kernels: from a plan to a job. */
 #include "kernels.h"
+#include "softmax/formula.h"
 #include "softmax/job.h"
 #include "softmax/targets.h"
 
@@ -11,7 +12,8 @@ static const softmax_visitors *visitors_for(tsv_dtype dtype) {
   return dtype == TSV_FLOAT64 ? &ISA(float64_softmax) : &ISA(float32_softmax);
 }
 
-static tsv_status run_softmax(const tsv_call *call, const tsv_softmax_plan *plan, visitor visit) {
+static tsv_status run_softmax(const tsv_call *call, const tsv_softmax_plan *plan, visitor visit,
+                              int factors, unsigned one_a_row) {
   const request wanted = {.plan = plan,
                           .visit = visit,
                           .dtype = plan->dtype,
@@ -19,18 +21,44 @@ static tsv_status run_softmax(const tsv_call *call, const tsv_softmax_plan *plan
                           .rank = plan->rank,
                           .shape = plan->shape,
                           .operands = {&plan->x, &plan->grad, &plan->mask, &plan->out},
-                          .may_stream = true};
+                          .one_a_row = one_a_row,
+                          .reduces = true,
+                          .factors = factors,
+                          .may_stream = factors > 0};
   return ISA(run_softmax_job)(call, &wanted);
 }
 
 tsv_status ISA(log_softmax)(const tsv_call *call, const void *arg) {
   const tsv_softmax_plan *plan = arg;
-  return run_softmax(call, plan, visitors_for(plan->dtype)->log_softmax);
+  return run_softmax(call, plan, visitors_for(plan->dtype)->log_softmax, factors_of(SHIFTED), 0);
 }
 
 tsv_status ISA(log_softmax_grad)(const tsv_call *call, const void *arg) {
   const tsv_softmax_plan *plan = arg;
-  return run_softmax(call, plan, visitors_for(plan->dtype)->log_softmax_grad);
+  return run_softmax(call, plan, visitors_for(plan->dtype)->log_softmax_grad,
+                     factors_of(GRAD_PLUS_EXP), 0);
+}
+
+tsv_status ISA(softmax)(const tsv_call *call, const void *arg) {
+  const tsv_softmax_plan *plan = arg;
+  return run_softmax(call, plan, visitors_for(plan->dtype)->softmax, factors_of(EXP_TIMES), 0);
+}
+
+tsv_status ISA(softmax_grad)(const tsv_call *call, const void *arg) {
+  const tsv_softmax_plan *plan = arg;
+  return run_softmax(call, plan, visitors_for(plan->dtype)->softmax_grad, factors_of(X_TIMES_GRAD),
+                     0);
+}
+
+tsv_status ISA(logsumexp)(const tsv_call *call, const void *arg) {
+  const tsv_softmax_plan *plan = arg;
+  return run_softmax(call, plan, visitors_for(plan->dtype)->logsumexp, 0, 1 << OUT);
+}
+
+tsv_status ISA(logsumexp_grad)(const tsv_call *call, const void *arg) {
+  const tsv_softmax_plan *plan = arg;
+  return run_softmax(call, plan, visitors_for(plan->dtype)->logsumexp_grad, factors_of(EXP_TIMES),
+                     1 << GRAD);
 }
 
 static tsv_status check_targets(const tsv_call *call, const tsv_log_prob_plan *plan) {
@@ -52,6 +80,8 @@ static tsv_status check_targets(const tsv_call *call, const tsv_log_prob_plan *p
 static tsv_status run_log_prob(const tsv_call *call, const tsv_log_prob_plan *plan, visitor visit) {
   static const tsv_operand absent;
   TSV_TRY(check_targets(call, plan));
+  const bool maps = address(&plan->logits_grad);
+  const formula kind = plan->entropy.strides ? EXP_TIMES_LINEAR : EXP_TIMES;
   const request wanted = {.plan = plan,
                           .visit = visit,
                           .dtype = plan->dtype,
@@ -59,8 +89,9 @@ static tsv_status run_log_prob(const tsv_call *call, const tsv_log_prob_plan *pl
                           .rank = plan->rank,
                           .shape = plan->shape,
                           .operands = {&plan->logits, &absent, &plan->mask, &plan->logits_grad},
-                          .may_stream =
-                              address(&plan->logits_grad) && plan->shape[0] >= STREAMED_LOGITS};
+                          .reduces = !maps,
+                          .factors = maps ? factors_of(kind) : 0,
+                          .may_stream = maps && plan->shape[0] >= STREAMED_LOGITS};
   return ISA(run_softmax_job)(call, &wanted);
 }
 

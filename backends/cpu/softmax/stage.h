@@ -14,14 +14,17 @@ typedef enum staging { KEEP, KEEP_AND_FIND_MAX, ONLY_ADD } staging;
 
 typedef struct source {
   tsv_dtype dtype;
-  const char *x, *mask;
-  int64_t ahead;
+  bool multiplies; /* each element of `x` by that of `times` */
+  const char *x, *times, *mask;
+  int64_t ahead, times_ahead;
   vreal neutral;
 } source;
 
 ALWAYS_INLINE vreal stage_vector(staging use, const source *from, int64_t i, int64_t count,
                                  vreal *staged, vreal chain) {
-  vreal x = load_as(from->dtype, from->x + i * float_width(from->dtype), count);
+  const int64_t offset = i * float_width(from->dtype);
+  vreal x = load_as(from->dtype, from->x + offset, count);
+  if (from->multiplies) x *= load_as(from->dtype, from->times + offset, count);
   if (from->mask) x = vselect(unmasked_lanes(from->mask + i, count), x, from->neutral);
   if (count < LANES) x = vselect(first_lanes(count), x, from->neutral);
   if (use != ONLY_ADD) vstore((real *)staged + i, x);
@@ -33,8 +36,10 @@ ALWAYS_INLINE real stage_line(staging use, source from, int64_t length, vreal *s
   int64_t i = 0;
   for (; i + CHAINS * LANES <= length; i += CHAINS * LANES) {
     const int64_t width = float_width(from.dtype);
-    for (int64_t k = 0; use != KEEP_AND_FIND_MAX && k < CHAINS * LANES * width; k += CACHE_LINE)
+    for (int64_t k = 0; use != KEEP_AND_FIND_MAX && k < CHAINS * LANES * width; k += CACHE_LINE) {
       prefetch(from.x + i * width, from.ahead + k);
+      if (from.multiplies) prefetch(from.times + i * width, from.times_ahead + k);
+    }
 #pragma GCC unroll 4
     for (int k = 0; k < CHAINS; k++)
       chains[k] = stage_vector(use, &from, i + k * LANES, LANES, staged, chains[k]);
@@ -46,42 +51,52 @@ ALWAYS_INLINE real stage_line(staging use, source from, int64_t length, vreal *s
   return fold_lanes(all, use != ONLY_ADD);
 }
 
-ALWAYS_INLINE void stage_lines(tsv_dtype dtype, staging use, const tile *part, int input,
-                               vreal *staged, real *found) {
-  const patch x = part->of[input], mask = part->of[MASK];
+/* `multiplies` says whether `kind` is DOT, as a constant. */
+ALWAYS_INLINE void stage_lines(tsv_dtype dtype, staging use, bool multiplies, reduction kind,
+                               const tile *part, vreal *staged, real *found) {
+  const patch x = part->of[has_exps(kind) ? X : GRAD], times = part->of[X], mask = part->of[MASK];
   const extent size = part->size;
-  /* The next `x` is prefetched later, behind the exponentials. */
-  const int64_t ahead = input == GRAD ? part->ahead[GRAD] : 0;
-  const vreal neutral = splat(input == GRAD ? 0 : -INFINITY);
+  /* Where exponentials follow, the next `x` is prefetched later, behind those. */
+  source from = {.dtype = dtype,
+                 .multiplies = multiplies,
+                 .ahead = has_exps(kind) ? 0 : part->ahead[GRAD],
+                 .times_ahead = part->ahead[X],
+                 .neutral = splat(has_exps(kind) ? -INFINITY : 0)};
   for (int64_t line = 0; line < size.rows; line++, staged += vectors_for(size.columns)) {
-    const char *at = x.at + line * x.row_step, *mask_at = line_of(&mask, line);
-    const real folded =
-        mask_at
-            ? stage_line(use, (source){dtype, at, mask_at, ahead, neutral}, size.columns, staged)
-            : stage_line(use, (source){dtype, at, NULL, ahead, neutral}, size.columns, staged);
+    from.x = x.at + line * x.row_step;
+    from.times = times.at + line * times.row_step;
+    source masked = from;
+    masked.mask = line_of(&mask, line);
+    const real folded = masked.mask ? stage_line(use, masked, size.columns, staged)
+                                    : stage_line(use, from, size.columns, staged);
     if (use != KEEP) found[line] = folded;
   }
 }
 
-ALWAYS_INLINE void stage_as(tsv_dtype dtype, regime layout, const tile *part, int input,
+ALWAYS_INLINE void stage_as(tsv_dtype dtype, regime layout, reduction kind, const tile *part,
                             vreal *staged, real *found) {
-  if (layout != ROWS)
-    stage_lines(dtype, KEEP, part, input, staged, found);
-  else if (input == X)
-    stage_lines(dtype, KEEP_AND_FIND_MAX, part, X, staged, found);
+  if (layout != ROWS && kind == DOT)
+    stage_lines(dtype, KEEP, true, DOT, part, staged, found);
+  else if (layout != ROWS)
+    stage_lines(dtype, KEEP, false, kind, part, staged, found);
+  else if (kind == DOT)
+    stage_lines(dtype, ONLY_ADD, true, DOT, part, staged, found);
+  else if (kind == TOTAL)
+    stage_lines(dtype, ONLY_ADD, false, TOTAL, part, staged, found);
   else
-    stage_lines(dtype, ONLY_ADD, part, GRAD, staged, found);
+    stage_lines(dtype, KEEP_AND_FIND_MAX, false, EXP_SUM, part, staged, found);
 }
 
-/* Where lines are rows, `found` gets their maxima, or their sums if the input is GRAD. */
-__attribute__((noinline)) static void stage(const job *work, const tile *part, int input,
+/* Stages what `kind` sums, or takes exponentials of. Where lines are rows, `found` gets their sums
+ * in the first case, and their maxima in the second. */
+__attribute__((noinline)) static void stage(const job *work, reduction kind, const tile *part,
                                             vreal *staged, real *found) {
   if (REAL_BITS == 64 || work->dtype == REAL_DTYPE)
-    stage_as(REAL_DTYPE, work->regime, part, input, staged, found);
+    stage_as(REAL_DTYPE, work->regime, kind, part, staged, found);
   else if (work->dtype == TSV_BFLOAT16)
-    stage_as(TSV_BFLOAT16, work->regime, part, input, staged, found);
+    stage_as(TSV_BFLOAT16, work->regime, kind, part, staged, found);
   else
-    stage_as(TSV_FLOAT16, work->regime, part, input, staged, found);
+    stage_as(TSV_FLOAT16, work->regime, kind, part, staged, found);
 }
 
 #endif

@@ -37,7 +37,8 @@ struct TargetLogProbGrad : TargetOperation<T> {
     if (this->log_prob && !row.ignored) {
       g = this->log_prob[place.at[kLogProb]];
       const int64_t column = this->target_column(place);
-      if (column == this->kNoColumn ? !this->sharded : this->mask_at(place.at, column)) g = 0;
+      if (column != this->kNoColumn && this->mask_at(place.at, column)) g = 0;
+      if (column == this->kNoColumn && !this->sharded) g = NAN; // which spreads over the bad row
       if (column >= place.first && column - place.first <= INT32_MAX)
         row.target = static_cast<int>(column - place.first);
     }

@@ -175,9 +175,10 @@ KERNEL log_prob_grad(const score_job job, output out, input log_prob_grads, inpu
   number log_prob_grad = 0;
   if (targets && !row.ignored) {
     column = target_column(&job, row, own.row, record, own.column == 0);
-    const bool counts =
-        column == NO_COLUMN ? job.sharded : !is_left_out(&job, mask, own.start, column);
-    if (counts) log_prob_grad = number_at(log_prob_grads, row.at.of[ROW_LOG_PROB]);
+    if (column == NO_COLUMN && !job.sharded)
+      log_prob_grad = NAN; /* which spreads over the row of a bad target */
+    else if (column == NO_COLUMN || !is_left_out(&job, mask, own.start, column))
+      log_prob_grad = number_at(log_prob_grads, row.at.of[ROW_LOG_PROB]);
   }
   const gradient_shape shape =
       shape_of(&job, row, stats + own.start.of[ROW_STATS], log_prob_grad, entropy_grads);

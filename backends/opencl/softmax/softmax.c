@@ -6,7 +6,7 @@
 #include "kernels.h"
 #include "softmax/jobs.h"
 
-extern const char log_prob_source[], log_softmax_source[], merge_source[];
+extern const char log_prob_source[], log_softmax_source[], merge_source[], softmax_source[];
 
 /* Teams that lie across rows leave this many rows side by side, for whole lines of memory. */
 enum { ROWS_ABREAST = 32, PIECES_A_MERGER = 8 };
@@ -65,13 +65,19 @@ static tsv_status merge_pieces(const batch *work, const row_work *it, void *summ
                                  job.row_count << job.team_log2, JOB(job), BUFFERS(summaries)});
 }
 
-static tsv_status log_softmax(const batch *work, const tsv_softmax_plan *plan, const char *first,
-                              const char *second) {
+/* Two kernels of one program: the second finishes rows that the first had to cut into pieces. */
+typedef struct passes {
+  const char *source, *first, *second;
+  bool grad_is_one_a_row, out_is_one_a_row;
+} passes;
+
+static tsv_status enqueue_passes(const batch *work, const tsv_softmax_plan *plan, passes kernels) {
   const variant stored = computing(plan->out_dtype);
   row_work it = {.variant = computing(plan->dtype)};
   axes space = axes_of(plan->rank, plan->shape);
   set_operand(&space, ROW_X, &plan->x, it.variant.width);
-  set_operand(&space, ROW_GRAD, &plan->grad, it.variant.width);
+  set_operand(&space, ROW_GRAD, &plan->grad,
+              (kernels.grad_is_one_a_row ? widened(it.variant) : it.variant).width);
   set_operand(&space, ROW_MASK, &plan->mask, 1);
   set_operand(&space, ROW_OUT, &plan->out, stored.width);
   seat_teams(&it, work->group, space);
@@ -79,8 +85,8 @@ static tsv_status log_softmax(const batch *work, const tsv_softmax_plan *plan, c
 
   void *summaries = NULL;
   if (it.pieces > 1) TSV_TRY(take_summaries(work->call, &it, &summaries));
-  launch pass = {log_softmax_source,
-                 first,
+  launch pass = {kernels.source,
+                 kernels.first,
                  it.variant,
                  it.items,
                  JOB(it.job),
@@ -90,20 +96,41 @@ static tsv_status log_softmax(const batch *work, const tsv_softmax_plan *plan, c
   TSV_TRY(enqueue(work, &pass));
   if (it.pieces == 1) return TSV_OK;
   TSV_TRY(merge_pieces(work, &it, summaries));
-  pass.name = second;
+  pass.name = kernels.second;
+  if (kernels.out_is_one_a_row) pass.items = it.job.row_count;
   return enqueue(work, &pass);
 }
 
-tsv_status run_log_softmax(const tsv_call *call, const void *plan) {
+static tsv_status run_passes(const tsv_call *call, const void *plan, passes kernels) {
   batch work;
   TSV_TRY(begin_batch(&work, call));
-  return end_batch(&work, log_softmax(&work, plan, "log_softmax", "finish_log_softmax"));
+  return end_batch(&work, enqueue_passes(&work, plan, kernels));
+}
+
+#define PASSES(program, name) .source = program##_source, .first = #name, .second = "finish_" #name
+
+tsv_status run_log_softmax(const tsv_call *call, const void *plan) {
+  return run_passes(call, plan, (passes){PASSES(log_softmax, log_softmax)});
 }
 
 tsv_status run_log_softmax_grad(const tsv_call *call, const void *plan) {
-  batch work;
-  TSV_TRY(begin_batch(&work, call));
-  return end_batch(&work, log_softmax(&work, plan, "log_softmax_grad", "finish_log_softmax_grad"));
+  return run_passes(call, plan, (passes){PASSES(log_softmax, log_softmax_grad)});
+}
+
+tsv_status run_softmax(const tsv_call *call, const void *plan) {
+  return run_passes(call, plan, (passes){PASSES(softmax, softmax)});
+}
+
+tsv_status run_softmax_grad(const tsv_call *call, const void *plan) {
+  return run_passes(call, plan, (passes){PASSES(softmax, softmax_grad)});
+}
+
+tsv_status run_logsumexp(const tsv_call *call, const void *plan) {
+  return run_passes(call, plan, (passes){PASSES(softmax, logsumexp), .out_is_one_a_row = true});
+}
+
+tsv_status run_logsumexp_grad(const tsv_call *call, const void *plan) {
+  return run_passes(call, plan, (passes){PASSES(softmax, softmax), .grad_is_one_a_row = true});
 }
 
 /* The job of both directions, and the buffers that both read. */

@@ -15,8 +15,16 @@ typedef struct arguments {
   view of[OPERANDS];
   view rows; /* the logits' shape, less the last axis */
   dtype_set computing;
-  scalar temperature;
 } arguments;
+
+/* A plan and all that it points to. The arguments are read in a function of their own, so that
+ * their 6 KB of views have left the stack when the kernel runs. */
+typedef struct kernel_call {
+  bool wanted;
+  tsv_log_prob_plan plan;
+  layout axes;
+  scalar temperature;
+} kernel_call;
 
 static bool is_positive_and_finite(const scalar *value, tsv_dtype dtype) {
   /* By the bits, so that a flush-to-zero mode has no say: they rise with the value. */
@@ -24,7 +32,7 @@ static bool is_positive_and_finite(const scalar *value, tsv_dtype dtype) {
   return value->bits64 > 0 && value->bits64 < UINT64_C(0x7ff) << 52;
 }
 
-static tsv_status read_temperature(operation *op, arguments *args) {
+static tsv_status read_temperature(operation *op, arguments *args, scalar *value) {
   static const scalar float32_one = {.float32 = 1}, float64_one = {.float64 = 1};
   const DLTensor *given = args->options.temperature;
   const tsv_dtype dtype = computing_type(args->of[LOGITS].dtype);
@@ -39,13 +47,11 @@ static tsv_status read_temperature(operation *op, arguments *args) {
     append_unit_axis(temperature);
     return TSV_OK;
   }
-  TSV_TRY(tsv_scalar_input(op, "temperature", given, MOVED_TYPES & ~COMPLEX_TYPES, dtype,
-                           &args->temperature));
-  tsv_immediate_view(temperature, dtype, &args->temperature);
-  if (is_positive_and_finite(&args->temperature, dtype)) return TSV_OK;
-  const scalar *found = &args->temperature;
+  TSV_TRY(tsv_scalar_input(op, "temperature", given, MOVED_TYPES & ~COMPLEX_TYPES, dtype, value));
+  tsv_immediate_view(temperature, dtype, value);
+  if (is_positive_and_finite(value, dtype)) return TSV_OK;
   return REFUSE(op, TSV_ERROR_VALUE, "temperature is %g as %s; it must be positive and finite",
-                dtype == TSV_FLOAT32 ? (double)found->float32 : found->float64,
+                dtype == TSV_FLOAT32 ? (double)value->float32 : value->float64,
                 tsv_dtype_name(dtype));
 }
 
@@ -57,7 +63,8 @@ static tsv_status check_one_a_row(const operation *op, const arguments *args, vi
 }
 
 static tsv_status read_shared(operation *op, const DLTensor *logits_tensor, const DLTensor *target,
-                              const tsv_log_prob_options *options, arguments *args) {
+                              const tsv_log_prob_options *options, arguments *args,
+                              scalar *temperature) {
   view *logits = &args->of[LOGITS];
   TSV_TRY(
       read_struct(op->call.operation, "options", options, &args->options, sizeof args->options));
@@ -72,7 +79,7 @@ static tsv_status read_shared(operation *op, const DLTensor *logits_tensor, cons
                         logits->shape));
   TSV_TRY(tsv_optional_input(op, "target", target, INDEX_TYPES, &args->of[TARGET]));
   TSV_TRY(check_one_a_row(op, args, &args->of[TARGET]));
-  return read_temperature(op, args);
+  return read_temperature(op, args, temperature);
 }
 
 static tsv_status check_row_values(const operation *op, arguments *args) {
@@ -87,49 +94,68 @@ static tsv_status check_row_values(const operation *op, arguments *args) {
   return tsv_check_shape(op, &args->of[ROW_STATS], args->rows.rank + 1, shape);
 }
 
-static tsv_status run(operation *op, tsv_kernel kernel, arguments *args) {
+static void make_plan(arguments *args, kernel_call *call) {
   view *logits = &args->of[LOGITS];
-  if (args->rows.count == 0) return TSV_OK;
+  if (args->rows.count == 0) return;
   if (logits->rank == 0) append_unit_axis(logits);
   const view *views[OPERANDS];
 #pragma GCC unroll 8
   for (int k = 0; k < OPERANDS; k++)
     views[k] = &args->of[k];
   const layout_rules rules = {.has_axis = true, .axis = logits->rank - 1, .keep_order = true};
-  layout axes;
-  tsv_lay_out(&axes, logits, rules, OPERANDS, views);
-  const tsv_log_prob_plan plan = {.struct_size = sizeof plan,
-                                  .rank = axes.rank,
-                                  .dtype = logits->dtype,
-                                  .shape = axes.shape,
-                                  .logits = axes.operands[LOGITS],
-                                  .mask = axes.operands[MASK],
-                                  .target = axes.operands[TARGET],
-                                  .temperature = axes.operands[TEMPERATURE],
-                                  .log_prob = axes.operands[LOG_PROB],
-                                  .entropy = axes.operands[ENTROPY],
-                                  .stats = axes.operands[ROW_STATS],
-                                  .logits_grad = axes.operands[LOGITS_GRAD],
-                                  .ignore_index = args->options.ignore_index,
-                                  .vocab_start = args->options.vocab_start,
-                                  .target_dtype = args->of[TARGET].dtype};
-  return run_kernel(op, kernel, logits->dtype, &plan);
+  layout *axes = &call->axes;
+  tsv_lay_out(axes, logits, rules, OPERANDS, views);
+  call->wanted = true;
+  call->plan = (tsv_log_prob_plan){.struct_size = sizeof call->plan,
+                                   .rank = axes->rank,
+                                   .dtype = logits->dtype,
+                                   .shape = axes->shape,
+                                   .logits = axes->operands[LOGITS],
+                                   .mask = axes->operands[MASK],
+                                   .target = axes->operands[TARGET],
+                                   .temperature = axes->operands[TEMPERATURE],
+                                   .log_prob = axes->operands[LOG_PROB],
+                                   .entropy = axes->operands[ENTROPY],
+                                   .stats = axes->operands[ROW_STATS],
+                                   .logits_grad = axes->operands[LOGITS_GRAD],
+                                   .ignore_index = args->options.ignore_index,
+                                   .vocab_start = args->options.vocab_start,
+                                   .target_dtype = args->of[TARGET].dtype};
 }
 
-static tsv_status forward(operation *op, arguments *args) {
-  TSV_TRY(tsv_check_unset(op, "vocab_start", args->options.vocab_start));
-  TSV_TRY(check_row_values(op, args));
-  if (!args->of[LOG_PROB].present && !args->of[ENTROPY].present && !args->of[ROW_STATS].present)
-    return TSV_OK;
+/* Runs the kernel if `prepared` is TSV_OK and there is work for it, and ends the operation. */
+static tsv_status finish(operation *op, tsv_status prepared, tsv_kernel kernel,
+                         const kernel_call *call) {
+  const bool runs = prepared == TSV_OK && call->wanted;
+  return tsv_end(op, runs ? run_kernel(op, kernel, call->plan.dtype, &call->plan) : prepared);
+}
+
+__attribute__((noinline)) static tsv_status
+prepare_forward(operation *op, const DLTensor *logits, const DLTensor *target,
+                const tsv_log_prob_options *options, const DLTensor *log_prob,
+                const DLTensor *entropy, const DLTensor *stats, kernel_call *call) {
+  arguments args;
+  view *of = args.of;
+  call->wanted = false;
+  TSV_TRY(read_shared(op, logits, target, options, &args, &call->temperature));
+  TSV_TRY(tsv_optional_output(op, "log_prob", log_prob, args.computing, &of[LOG_PROB]));
+  TSV_TRY(tsv_optional_output(op, "entropy", entropy, args.computing, &of[ENTROPY]));
+  TSV_TRY(tsv_optional_output(op, "stats", stats, args.computing, &of[ROW_STATS]));
+  tsv_absent_view(&of[LOGITS_GRAD]);
+  TSV_TRY(tsv_check_unset(op, "vocab_start", args.options.vocab_start));
+  TSV_TRY(check_row_values(op, &args));
+  if (!of[LOG_PROB].present && !of[ENTROPY].present && !of[ROW_STATS].present) return TSV_OK;
+
   for (int output = LOG_PROB; output <= ROW_STATS; output++) {
-    if (!args->of[output].present) continue;
+    if (!of[output].present) continue;
     for (int other = LOG_PROB; other < output; other++)
-      TSV_TRY(tsv_check_apart(op, &args->of[other], &args->of[output]));
+      TSV_TRY(tsv_check_apart(op, &of[other], &of[output]));
 #pragma GCC unroll 8
     for (int input = LOGITS; input < LOG_PROB; input++)
-      TSV_TRY(separate(op, &args->of[input], &args->of[output]));
+      TSV_TRY(separate(op, &of[input], &of[output]));
   }
-  return run(op, TSV_KERNEL_TARGET_LOG_PROB, args);
+  make_plan(&args, call);
+  return TSV_OK;
 }
 
 tsv_status tsv_target_log_prob(const tsv_context *context, const DLTensor *logits,
@@ -137,32 +163,40 @@ tsv_status tsv_target_log_prob(const tsv_context *context, const DLTensor *logit
                                const DLTensor *log_prob, const DLTensor *entropy,
                                const DLTensor *stats) {
   operation op;
-  arguments args;
+  kernel_call call;
   TSV_TRY(tsv_begin(&op, "target_log_prob", context));
-  TSV_TRY(read_shared(&op, logits, target, options, &args));
-  TSV_TRY(tsv_optional_output(&op, "log_prob", log_prob, args.computing, &args.of[LOG_PROB]));
-  TSV_TRY(tsv_optional_output(&op, "entropy", entropy, args.computing, &args.of[ENTROPY]));
-  TSV_TRY(tsv_optional_output(&op, "stats", stats, args.computing, &args.of[ROW_STATS]));
-  tsv_absent_view(&args.of[LOGITS_GRAD]);
-  return tsv_end(&op, forward(&op, &args));
+  const tsv_status prepared =
+      prepare_forward(&op, logits, target, options, log_prob, entropy, stats, &call);
+  return finish(&op, prepared, TSV_KERNEL_TARGET_LOG_PROB, &call);
 }
 
-static tsv_status backward(operation *op, arguments *args) {
-  view *logits = &args->of[LOGITS];
-  const view *out = &args->of[LOGITS_GRAD];
-  const int64_t *vocab_start = args->options.vocab_start;
-  TSV_TRY(check_row_values(op, args));
-  TSV_TRY(tsv_check_shape(op, out, logits->rank, logits->shape));
+__attribute__((noinline)) static tsv_status
+prepare_backward(operation *op, const DLTensor *log_prob_grad, const DLTensor *entropy_grad,
+                 const DLTensor *logits, const DLTensor *target, const DLTensor *stats,
+                 const tsv_log_prob_options *options, const DLTensor *logits_grad,
+                 kernel_call *call) {
+  arguments args;
+  view *of = args.of, *out = &of[LOGITS_GRAD];
+  call->wanted = false;
+  TSV_TRY(read_shared(op, logits, target, options, &args, &call->temperature));
+  TSV_TRY(tsv_optional_input(op, "log_prob_grad", log_prob_grad, args.computing, &of[LOG_PROB]));
+  TSV_TRY(tsv_optional_input(op, "entropy_grad", entropy_grad, args.computing, &of[ENTROPY]));
+  TSV_TRY(tsv_input(op, "stats", stats, args.computing, &of[ROW_STATS]));
+  TSV_TRY(tsv_output(op, "logits_grad", logits_grad, ONLY(of[LOGITS].dtype), out));
+  TSV_TRY(check_row_values(op, &args));
+  TSV_TRY(tsv_check_shape(op, out, of[LOGITS].rank, of[LOGITS].shape));
+  const int64_t *vocab_start = args.options.vocab_start;
   if (vocab_start && *vocab_start < 0)
     return REFUSE(op, TSV_ERROR_VALUE, "vocab_start is %lld; it must be 0 or more",
                   (long long)*vocab_start);
-  if (!args->of[LOG_PROB].present && !args->of[ENTROPY].present) return tsv_run_zero(op, out);
+  if (!of[LOG_PROB].present && !of[ENTROPY].present) return tsv_run_zero(op, out);
 
-  TSV_TRY(separate_unless_same(op, logits, out));
+  TSV_TRY(separate_unless_same(op, &of[LOGITS], out));
 #pragma GCC unroll 8
   for (int input = MASK; input < LOGITS_GRAD; input++)
-    TSV_TRY(separate(op, &args->of[input], out));
-  return run(op, TSV_KERNEL_TARGET_LOG_PROB_GRAD, args);
+    TSV_TRY(separate(op, &of[input], out));
+  make_plan(&args, call);
+  return TSV_OK;
 }
 
 tsv_status tsv_target_log_prob_grad(const tsv_context *context, const DLTensor *log_prob_grad,
@@ -171,13 +205,9 @@ tsv_status tsv_target_log_prob_grad(const tsv_context *context, const DLTensor *
                                     const tsv_log_prob_options *options,
                                     const DLTensor *logits_grad) {
   operation op;
-  arguments args;
-  view *of = args.of;
+  kernel_call call;
   TSV_TRY(tsv_begin(&op, "target_log_prob_grad", context));
-  TSV_TRY(read_shared(&op, logits, target, options, &args));
-  TSV_TRY(tsv_optional_input(&op, "log_prob_grad", log_prob_grad, args.computing, &of[LOG_PROB]));
-  TSV_TRY(tsv_optional_input(&op, "entropy_grad", entropy_grad, args.computing, &of[ENTROPY]));
-  TSV_TRY(tsv_input(&op, "stats", stats, args.computing, &of[ROW_STATS]));
-  TSV_TRY(tsv_output(&op, "logits_grad", logits_grad, ONLY(of[LOGITS].dtype), &of[LOGITS_GRAD]));
-  return tsv_end(&op, backward(&op, &args));
+  const tsv_status prepared = prepare_backward(&op, log_prob_grad, entropy_grad, logits, target,
+                                               stats, options, logits_grad, &call);
+  return finish(&op, prepared, TSV_KERNEL_TARGET_LOG_PROB_GRAD, &call);
 }

@@ -164,23 +164,33 @@ static double slope(tensor *const y[POINTS], const tensor *y_grad) {
   return (dot(y[AHEAD], y_grad) - dot(y[BEHIND], y_grad)) / (2 * step);
 }
 
-static void log_softmax(problem *p) {
+typedef enum row_function { LOG_SOFTMAX, SOFTMAX, LOGSUMEXP } row_function;
+
+static void along_an_axis(problem *p, row_function which) {
+  __typeof__(tsv_softmax) *const forward[] = {tsv_log_softmax, tsv_softmax, tsv_logsumexp};
+  __typeof__(tsv_softmax_grad) *const backward[] = {tsv_log_softmax_grad, tsv_softmax_grad,
+                                                    tsv_logsumexp_grad};
   p->shape = draw_shape();
   int axis = (int)below(p->shape.rank);
+  ref_shape y_shape = which == LOGSUMEXP ? ref_without_axis(p->shape, axis) : p->shape;
   tensor *x[POINTS], *y[POINTS], *direction = draw_points(x, p->shape);
-  tensor *y_grad = real("y_grad", p->shape), *x_grad = observed("x_grad", p->shape);
+  tensor *y_grad = real("y_grad", y_shape), *x_grad = observed("x_grad", p->shape);
   tsv_softmax_options options = {.struct_size = sizeof options,
                                  .mask = one_in(2) ? live(random_mask(p->shape)) : NULL};
   for (int i = 0; i < POINTS; i++)
-    y[i] = observed("y", p->shape);
+    y[i] = observed("y", y_shape);
+  const tensor *saved = which == LOGSUMEXP ? x[AT] : y[AT];
   while (next_run()) {
     for (int i = 0; i < POINTS; i++)
-      submit(tsv_log_softmax(context(), live(x[i]), axis, &options, live(y[i])));
-    submit(
-        tsv_log_softmax_grad(context(), live(y[AT]), live(y_grad), axis, &options, live(x_grad)));
+      submit(forward[which](context(), live(x[i]), axis, &options, live(y[i])));
+    submit(backward[which](context(), live(saved), live(y_grad), axis, &options, live(x_grad)));
   }
   agree(slope(y, y_grad), dot(direction, x_grad), 1e-5);
 }
+
+static void log_softmax(problem *p) { along_an_axis(p, LOG_SOFTMAX); }
+static void softmax(problem *p) { along_an_axis(p, SOFTMAX); }
+static void logsumexp(problem *p) { along_an_axis(p, LOGSUMEXP); }
 
 static void target_log_prob(problem *p) {
   p->shape = SHAPE(between(1, 6), edge_length(1, 100));
@@ -216,6 +226,8 @@ static const regime pairs[] = {{"expand", expand, 12, LIGHT},
                                {"index_select", index_select, 12, LIGHT},
                                {"index_add", index_add, 12, LIGHT},
                                {"log_softmax", log_softmax, 12, LIGHT},
+                               {"softmax", softmax, 12, LIGHT},
+                               {"logsumexp", logsumexp, 12, LIGHT},
                                {"target_log_prob", target_log_prob, 12, LIGHT},
                                {0}};
 

@@ -68,6 +68,25 @@ static void into_log_softmax_grad(problem *p) {
     submit(tsv_log_softmax_grad(context(), live(y), live(y_grad), axis, NULL, live(x_grad)));
 }
 
+static void into_softmax_grad(problem *p) {
+  const int axis = p->round % 2;
+  tensor *y = listed("y", p->dtype, p->shape = draw_shape(), VALUES(0.5, 0, 0.25, 0.001));
+  tensor *y_grad = upstream(p, p->shape), *x_grad = apart("x_grad", p->dtype, p->shape);
+  ref_softmax_grad(initial(y), initial(y_grad), NULL, axis, expected(x_grad));
+  while (next_run())
+    submit(tsv_softmax_grad(context(), live(y), live(y_grad), axis, NULL, live(x_grad)));
+}
+
+static void into_logsumexp_grad(problem *p) {
+  const int axis = p->round % 2;
+  tensor *x = softmax_rows("x", p->dtype, p->shape = draw_shape(), axis, false);
+  tensor *y_grad = upstream(p, ref_without_axis(p->shape, axis));
+  tensor *x_grad = apart("x_grad", p->dtype, p->shape);
+  ref_logsumexp_grad(initial(x), initial(y_grad), NULL, axis, expected(x_grad));
+  while (next_run())
+    submit(tsv_logsumexp_grad(context(), live(x), live(y_grad), axis, NULL, live(x_grad)));
+}
+
 /* The stats suit any logits that are not positive. */
 static void into_target_log_prob_grad(problem *p) {
   tensor *logits = listed("logits", p->dtype, p->shape = draw_shape(), VALUES(-1, 0, -9, -3));
@@ -90,6 +109,8 @@ static const regime cases[] = {{"expand_grad", into_expand_grad, 4, LIGHT},
                                {"masked_scatter_grad", into_masked_scatter_grad, 4, LIGHT},
                                {"index_grads", into_index_grads, 4, LIGHT},
                                {"log_softmax_grad", into_log_softmax_grad, 4, LIGHT},
+                               {"softmax_grad", into_softmax_grad, 4, LIGHT},
+                               {"logsumexp_grad", into_logsumexp_grad, 4, LIGHT},
                                {"target_log_prob_grad", into_target_log_prob_grad, 4, LIGHT},
                                {0}};
 

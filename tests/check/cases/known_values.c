@@ -47,6 +47,56 @@ static void masked_outlier(problem *p) {
   }
 }
 
+/* Each row is -inf but for its first and last entries, which in a long row different threads read.
+ */
+static void logsumexp_of_infinities(problem *p) {
+  static const double rows[][3] = {/* first, last, result */
+                                   {-INFINITY, -INFINITY, -INFINITY},
+                                   {-INFINITY, 3, 3},
+                                   {INFINITY, 3, INFINITY},
+                                   {INFINITY, INFINITY, INFINITY},
+                                   {-INFINITY, INFINITY, INFINITY},
+                                   {INFINITY, NAN, NAN},
+                                   {NAN, INFINITY, NAN},
+                                   {NAN, -INFINITY, NAN}};
+  const int64_t length = LIST(int64_t, 2, 20, 500, 70000)[p->round % 4];
+  const int axis = p->round / 4 % 2;
+  const ref_shape shape = axis ? SHAPE(LENGTH(rows), length) : SHAPE(length, LENGTH(rows));
+  tensor *x = tensor_as("x", p->dtype, shape, DENSE),
+         *out = apart("out", p->dtype, SHAPE(LENGTH(rows)));
+  set_all(x, -INFINITY);
+  double results[LENGTH(rows)];
+  for (int i = 0; i < LENGTH(rows); i++) {
+    const ref_tensor row = ref_slice(initial(x), 1 - axis, i);
+    ref_store(ref_element(&row, 0), p->dtype, rows[i][0]);
+    ref_store(ref_element(&row, length - 1), p->dtype, rows[i][1]);
+    results[i] = rows[i][2];
+  }
+  expect_listed(out, results, LENGTH(rows));
+  while (next_run())
+    submit(tsv_logsumexp(context(), live(x), axis, NULL, live(out)));
+}
+
+static void logsumexp_of_nothing(problem *p) {
+  tensor *x = apart("x", p->dtype, SHAPE(3, 0)), *out = apart("out", p->dtype, SHAPE(3));
+  expect_listed(out, VALUES(-INFINITY));
+  while (next_run())
+    submit(tsv_logsumexp(context(), live(x), 1, NULL, live(out)));
+}
+
+/* In the first row, logsumexp rounds to the maximum, so exp(x - logsumexp) would be 1. */
+static void logsumexp_gradients(problem *p) {
+  const ref_shape shape = SHAPE(3, 2);
+  tensor *x = listed("x", p->dtype, shape, VALUES(1e30, 1e30, -INFINITY, -INFINITY, 1, NAN));
+  tensor *y_grad = listed("y_grad", p->dtype, SHAPE(3), VALUES(3, NAN, INFINITY));
+  tensor *x_grad = apart("x_grad", p->dtype, shape);
+  tsv_softmax_options options = {.struct_size = sizeof options,
+                                 .mask = live(mask_of(shape, VALUES(0, 0, 0, 0, 1, 1)))};
+  expect_listed(x_grad, VALUES(1.5, 1.5, 0));
+  while (next_run())
+    submit(tsv_logsumexp_grad(context(), live(x), live(y_grad), 1, &options, live(x_grad)));
+}
+
 /* ---- Precision ------------------------------------------------------------------------------- */
 
 static void flat_half_rows(problem *p) {
@@ -182,6 +232,9 @@ static const regime cases[] = {{"rows-of-minus-infinity", rows_of_minus_infinity
                                {"no-clamp", no_clamp, 2, LIGHT},
                                {"attention-mask", attention_mask, 2, LIGHT},
                                {"masked-outlier", masked_outlier, 2, LIGHT},
+                               {"logsumexp-of-infinities", logsumexp_of_infinities, 8, LIGHT},
+                               {"logsumexp-of-nothing", logsumexp_of_nothing, 2, LIGHT},
+                               {"logsumexp-gradients", logsumexp_gradients, 2, LIGHT},
                                {"flat-half-rows", flat_half_rows, 2, LIGHT},
                                {"every-width", every_width, 4096 / WIDTHS_A_ROUND, HEAVY},
                                {"sum-of-half-ones", sum_of_half_ones, 2, LIGHT},

@@ -256,22 +256,64 @@ static void one_long_row(problem *p) {
   }
 }
 
-static void softmax_gradient(problem *p) {
+static void gradient_of_rows(problem *p, bool logarithmic) {
   p->dtype = TSV_BFLOAT16;
   ref_shape shape = SHAPE(MARKS, VOCABULARY);
-  tensor *y_marks = softmax_rows("y", p->dtype, shape, 1, true),
-         *out_marks = apart("x_grad", p->dtype, shape);
+  tensor *y_marks =
+      logarithmic ? softmax_rows("y", p->dtype, shape, 1, true) : input("y", p->dtype, shape);
+  if (!logarithmic) set_finite(y_marks, 0.01);
+  tensor *out_marks = apart("x_grad", p->dtype, shape);
   tensor *row = tensor_as("y_grad", p->dtype, SHAPE(VOCABULARY), DENSE);
   set_finite(row, 1);
   const DLTensor *y = large(p->dtype, SHAPE(TOKENS, VOCABULARY), -11);
   const int64_t repeated[] = {0, 1};
   DLTensor y_grad = strided(live(row), 2, y->shape, repeated);
   ref_tensor y_grad_marks = ref_broadcast(initial(row), &shape);
-  ref_log_softmax_grad(initial(y_marks), &y_grad_marks, NULL, 1, expected(out_marks));
+  (logarithmic ? ref_log_softmax_grad : ref_softmax_grad)(initial(y_marks), &y_grad_marks, NULL, 1,
+                                                          expected(out_marks));
   while (next_run()) {
     copy_marks(INTO_LARGE, y_marks, y);
-    submit(tsv_log_softmax_grad(context(), y, &y_grad, 1, NULL, y));
+    submit(
+        (logarithmic ? tsv_log_softmax_grad : tsv_softmax_grad)(context(), y, &y_grad, 1, NULL, y));
     copy_marks(OUT_OF_LARGE, out_marks, y);
+  }
+}
+
+static void log_softmax_gradient(problem *p) { gradient_of_rows(p, true); }
+static void softmax_gradient(problem *p) { gradient_of_rows(p, false); }
+
+static void probabilities(problem *p) {
+  p->dtype = TSV_BFLOAT16;
+  ref_shape shape = SHAPE(MARKS, VOCABULARY);
+  tensor *marks = softmax_rows("x", p->dtype, shape, 1, false),
+         *out_marks = apart("out", p->dtype, shape);
+  const DLTensor *x = large(p->dtype, SHAPE(TOKENS, VOCABULARY), 0);
+  ref_softmax(initial(marks), NULL, 1, expected(out_marks));
+  while (next_run()) {
+    copy_marks(INTO_LARGE, marks, x);
+    submit(tsv_softmax(context(), x, 1, NULL, x));
+    copy_marks(OUT_OF_LARGE, out_marks, x);
+  }
+}
+
+static void logsumexp(problem *p) {
+  p->dtype = TSV_BFLOAT16;
+  ref_shape shape = SHAPE(MARKS, VOCABULARY);
+  tensor *marks = softmax_rows("x", p->dtype, shape, 1, false),
+         *grad_marks = apart("x_grad", p->dtype, shape);
+  tensor *out_marks = apart("out", TSV_FLOAT32, SHAPE(MARKS));
+  tensor *upstream_marks = listed("y_grad", TSV_FLOAT32, SHAPE(MARKS), VALUES(3));
+  const DLTensor *x = large(p->dtype, SHAPE(TOKENS, VOCABULARY), 0);
+  const DLTensor *out = large(TSV_FLOAT32, SHAPE(TOKENS), 2),
+                 *upstream = large(TSV_FLOAT32, SHAPE(TOKENS), 3);
+  ref_logsumexp(initial(marks), NULL, 1, expected(out_marks));
+  ref_logsumexp_grad(initial(marks), initial(upstream_marks), NULL, 1, expected(grad_marks));
+  while (next_run()) {
+    copy_marks(INTO_LARGE, marks, x);
+    submit(tsv_logsumexp(context(), x, 1, NULL, out));
+    submit(tsv_logsumexp_grad(context(), x, upstream, 1, NULL, x));
+    copy_marks(OUT_OF_LARGE, out_marks, out);
+    copy_marks(OUT_OF_LARGE, grad_marks, x);
   }
 }
 
@@ -313,7 +355,10 @@ static const regime cases[] = {{"copy", copy, 2, LARGE},
                                {"index-many", many_indices, 2, LARGE},
                                {"log_softmax-flat", flat_logits, 1, LARGE},
                                {"log_softmax-long-row", one_long_row, 1, LARGE},
-                               {"log_softmax_grad", softmax_gradient, 1, LARGE},
+                               {"log_softmax_grad", log_softmax_gradient, 1, LARGE},
+                               {"softmax", probabilities, 1, LARGE},
+                               {"softmax_grad", softmax_gradient, 1, LARGE},
+                               {"logsumexp", logsumexp, 1, LARGE},
                                {"target_log_prob", target_log_prob, 1, LARGE},
                                {0}};
 

@@ -12,6 +12,7 @@ static void wrong_types(problem *p) {
   const DLTensor *wide = any(TSV_FLOAT64, shape), *whole = any(TSV_INT32, shape);
   const DLTensor *tiny = any(TSV_FLOAT8_E5M2, shape), *mask = any(TSV_BOOL, shape);
   const DLTensor *index = any(TSV_INT64, SHAPE(3)), *short_index = any(TSV_INT16, SHAPE(3));
+  const DLTensor *half = any(TSV_FLOAT16, shape), *half_rows = any(TSV_FLOAT16, SHAPE(3));
   const tsv_status wanted = TSV_ERROR_TYPE;
   while (next_run()) {
     refuse(tsv_copy(context(), x, wide), wanted, "float64");
@@ -22,6 +23,10 @@ static void wrong_types(problem *p) {
     refuse(tsv_index_add(context(), tiny, index, tiny, 0, NULL, tiny), wanted, "float8");
     refuse(tsv_log_softmax(context(), whole, 0, NULL, whole), wanted, "int32");
     refuse(tsv_log_softmax(context(), x, 0, NULL, wide), wanted, "float64");
+    refuse(tsv_softmax(context(), x, 0, NULL, wide), wanted, "float64");
+    refuse(tsv_softmax_grad(context(), x, wide, 0, NULL, out), wanted, "y_grad");
+    refuse(tsv_logsumexp(context(), half, 1, NULL, half_rows), wanted, "must be float32");
+    refuse(tsv_logsumexp_grad(context(), half, half_rows, 1, NULL, half), wanted, "y_grad");
     refuse(tsv_target_log_prob(context(), wide, NULL, NULL, NULL, NULL, out), wanted, "stats");
   }
 }
@@ -30,6 +35,7 @@ static void wrong_shapes(problem *p) {
   const DLTensor *x = any(p->dtype, SHAPE(3, 2)), *out = any(p->dtype, SHAPE(3, 2));
   const DLTensor *turned = any(p->dtype, SHAPE(2, 3)), *empty = any(p->dtype, SHAPE(0, 2));
   const DLTensor *mask = any(TSV_BOOL, SHAPE(3)), *index = any(TSV_INT64, SHAPE(1));
+  const DLTensor *rows = any(p->dtype, SHAPE(3));
   const tsv_status wanted = TSV_ERROR_VALUE;
   while (next_run()) {
     refuse(tsv_copy(context(), x, turned), wanted, "(2, 3)");
@@ -40,6 +46,12 @@ static void wrong_shapes(problem *p) {
     refuse(tsv_index_select(context(), x, index, 2, NULL, out), wanted, "axis");
     refuse(tsv_log_softmax(context(), x, -3, NULL, out), wanted, "axis");
     refuse(tsv_log_softmax_grad(context(), x, turned, 0, NULL, out), wanted, "y_grad");
+    refuse(tsv_softmax(context(), x, 0, NULL, turned), wanted, "out");
+    refuse(tsv_softmax_grad(context(), x, x, 2, NULL, out), wanted, "axis");
+    refuse(tsv_logsumexp(context(), x, 1, NULL, out), wanted, "(3, 1)");
+    refuse(tsv_logsumexp(context(), x, 0, NULL, rows), wanted, "out");
+    refuse(tsv_logsumexp_grad(context(), x, rows, 0, NULL, out), wanted, "y_grad");
+    refuse(tsv_logsumexp_grad(context(), x, rows, 1, NULL, turned), wanted, "x_grad");
     refuse(tsv_target_log_prob(context(), x, NULL, NULL, NULL, NULL, out), wanted, "stats");
   }
 }

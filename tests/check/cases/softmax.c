@@ -1,12 +1,9 @@
-/* log_softmax, target_log_prob and their gradients. */
-#include "check/lone_row.h"
+/* log_softmax, softmax, logsumexp and their gradients, and the regimes of the whole family. */
+#include "softmax.h"
 
-#include <inttypes.h>
 #include <stdlib.h>
 
-/* ---- log_softmax ----------------------------------------------------------------------------- */
-
-static tensor *maybe_mask(const problem *p, const tensor *x) {
+tensor *maybe_mask(const problem *p, const tensor *x) {
   if (!one_in(3)) return NULL;
   tensor *mask = random_mask(one_in(3) ? narrower(p->shape) : p->shape);
   if (one_in(2)) spoil_masked(x, mask);
@@ -23,7 +20,10 @@ static int draw_axis(const problem *p) {
   return axis;
 }
 
-static void check_log_softmax(const problem *p) {
+/* ---- log_softmax and softmax ----------------------------------------------------------------- */
+
+static void check_forward(const problem *p, bool logarithmic) {
+  __typeof__(tsv_softmax) *call = logarithmic ? tsv_log_softmax : tsv_softmax;
   int axis = draw_axis(p);
   tensor *x = softmax_rows("x", p->dtype, p->shape, p->axis, false), *mask = maybe_mask(p, x);
   tensor *out = output_or(x, "out", one_in(3) ? ref_computing_type(p->dtype) : p->dtype, p->shape);
@@ -33,18 +33,37 @@ static void check_log_softmax(const problem *p) {
   const DLTensor *lone_x = lone_input(&row, x, &p->shape), *lone_out = lone_output(&row, out);
   tsv_softmax_options lone_options = with_mask(lone_input(&row, mask, &p->shape));
 
-  ref_log_softmax(initial(x), initial(mask), p->axis, expected(out));
+  (logarithmic ? ref_log_softmax : ref_softmax)(initial(x), initial(mask), p->axis, expected(out));
   while (next_run()) {
-    submit(tsv_log_softmax(context(), live(x), axis, mask ? &options : NULL, live(out)));
-    if (row.wanted) submit(tsv_log_softmax(context(), lone_x, 0, &lone_options, lone_out));
+    submit(call(context(), live(x), axis, mask ? &options : NULL, live(out)));
+    if (row.wanted) submit(call(context(), lone_x, 0, &lone_options, lone_out));
   }
   compare_lone_row(&row);
 }
 
-static void check_log_softmax_grad(const problem *p) {
+static void check_log_softmax(const problem *p) { check_forward(p, true); }
+static void check_softmax(const problem *p) { check_forward(p, false); }
+
+/* Rows that look like the forward result. */
+static tensor *results(const problem *p, tsv_dtype dtype, bool logarithmic) {
+  tensor *y = softmax_rows("y", dtype, p->shape, p->axis, true);
+  if (logarithmic) return y;
+  /* Elements may share memory, so all are read before any is written. */
+  double *logs = ref_allocate(count_of(y), sizeof *logs);
+  ref_cursor element = walk(y);
+  for (int64_t i = 0; i < count_of(y); i++)
+    logs[i] = ref_next_float(&element);
+  for (int64_t i = 0; i < count_of(y); i++)
+    ref_store(ref_next(&element), dtype, exp(logs[i]));
+  free(logs);
+  return y;
+}
+
+static void check_backward(const problem *p, bool logarithmic) {
+  __typeof__(tsv_softmax_grad) *call = logarithmic ? tsv_log_softmax_grad : tsv_softmax_grad;
   int axis = draw_axis(p);
   tsv_dtype dtype = one_in(3) ? ref_computing_type(p->dtype) : p->dtype;
-  tensor *y = softmax_rows("y", dtype, p->shape, p->axis, true), *mask = maybe_mask(p, y);
+  tensor *y = results(p, dtype, logarithmic), *mask = maybe_mask(p, y);
   tensor *y_grad = input("y_grad", dtype, p->shape);
   set_finite(y_grad, PICK(double, 4, 0.01));
   if (mask && one_in(2)) spoil_masked(y_grad, mask);
@@ -57,195 +76,76 @@ static void check_log_softmax_grad(const problem *p) {
   const DLTensor *lone_x_grad = lone_output(&row, x_grad);
   tsv_softmax_options lone_options = with_mask(lone_input(&row, mask, &p->shape));
 
-  ref_log_softmax_grad(initial(y), initial(y_grad), initial(mask), p->axis, expected(x_grad));
+  (logarithmic ? ref_log_softmax_grad : ref_softmax_grad)(initial(y), initial(y_grad),
+                                                          initial(mask), p->axis, expected(x_grad));
   while (next_run()) {
-    submit(tsv_log_softmax_grad(context(), live(y), live(y_grad), axis, mask ? &options : NULL,
-                                live(x_grad)));
-    if (row.wanted)
-      submit(tsv_log_softmax_grad(context(), lone_y, lone_y_grad, 0, &lone_options, lone_x_grad));
+    submit(call(context(), live(y), live(y_grad), axis, mask ? &options : NULL, live(x_grad)));
+    if (row.wanted) submit(call(context(), lone_y, lone_y_grad, 0, &lone_options, lone_x_grad));
   }
   compare_lone_row(&row);
 }
 
-/* ---- target_log_prob ------------------------------------------------------------------------- */
+static void check_log_softmax_grad(const problem *p) { check_backward(p, true); }
+static void check_softmax_grad(const problem *p) { check_backward(p, false); }
 
-typedef struct scoring {
-  tensor *logits, *mask, *target, *temperature;
-  ref_shape rows, stats_shape;
-  tsv_dtype computing;
-  bool ignores, sharded;
-  int64_t ignore_index, vocab_start;
-} scoring;
+/* ---- logsumexp ------------------------------------------------------------------------------- */
 
-static tensor *draw_temperature(const scoring *s) {
-  if (one_in(2)) return NULL;
-  if (one_in(2)) return number("temperature", TSV_FLOAT64, PICK(double, 0.05, 0.7, 1, 1.3, 20));
-  tensor *temperature = input("temperature", s->computing, one_in(3) ? narrower(s->rows) : s->rows);
-  ref_cursor element = walk(temperature);
-  for (int64_t left = count_of(temperature); left > 0; left--)
-    ref_store(ref_next(&element), s->computing, 0.25 + 2 * uniform());
-  return temperature;
+/* One value a row, with or without an axis of 1. */
+static ref_shape draw_row_shape(const problem *p) {
+  if (p->shape.rank == 0 || one_in(2)) return ref_without_axis(p->shape, p->axis);
+  ref_shape shape = p->shape;
+  shape.extents[p->axis] = 1;
+  return shape;
 }
 
-static void draw_targets(scoring *s, int64_t length, bool faulty) {
-  s->target = input("target", PICK(tsv_dtype, TSV_INT32, TSV_INT64), s->rows);
-  tsv_dtype dtype = s->target->initial.dtype;
-  s->ignores = one_in(3) || length == 0;
-  s->ignore_index = PICK(int64_t, -100, -100, 0);
-  if (s->ignores) note("ignore_index = %" PRId64, s->ignore_index);
-  ref_cursor element = walk(s->target);
-  for (int64_t left = count_of(s->target); left > 0; left--) {
-    int64_t target = s->vocab_start + PICK(int64_t, 0, length - 1, below(length), below(length));
-    if (s->sharded && one_in(2))
-      target = s->vocab_start + PICK(int64_t, -1, length, -s->vocab_start, length + 1000);
-    if (s->ignores && (length == 0 || one_in(4))) target = s->ignore_index;
-    ref_store_integer(ref_next(&element), dtype, target);
-  }
-  if (!faulty || count_of(s->target) == 0) return;
-  int64_t bad =
-      PICK(int64_t, length + (length == 0), -1, dtype == TSV_INT64 ? 1LL << 32 : INT32_MIN);
-  ref_store_integer(element_at(s->target, below(count_of(s->target))), dtype, bad);
-  expect_fault(TSV_ERROR_INDEX, bad);
+/* Some rows get +inf in one more place, so that it meets NaN, -inf or another +inf. */
+static tensor *rows_with_infinities(const problem *p) {
+  tensor *x = softmax_rows("x", p->dtype, p->shape, p->axis, false);
+  for (int64_t left = count_of(x) > 0 && one_in(3) ? between(1, 4) : 0; left > 0; left--)
+    ref_store(element_at(x, below(count_of(x))), p->dtype, PICK(double, INFINITY, INFINITY, NAN));
+  return x;
 }
 
-static scoring draw_scoring(const problem *p, bool sharded) {
-  scoring s = {.rows = ref_without_axis(p->shape, p->axis),
-               .computing = ref_computing_type(p->dtype),
-               .sharded = sharded,
-               .vocab_start = sharded ? PICK(int64_t, 0, 1, 50000) : 0};
-  if (sharded) note("vocab_start = %" PRId64, s.vocab_start);
-  s.stats_shape = s.rows;
-  s.stats_shape.extents[s.stats_shape.rank++] = 3;
-  s.logits = softmax_rows("logits", p->dtype, p->shape, p->axis, false);
-  s.mask = maybe_mask(p, s.logits);
-  s.temperature = draw_temperature(&s);
-  if (p->faulty || !one_in(8)) draw_targets(&s, ref_row_length(&p->shape), p->faulty);
-  return s;
-}
+static void check_logsumexp(const problem *p) {
+  int axis = draw_axis(p);
+  tensor *x = rows_with_infinities(p), *mask = maybe_mask(p, x);
+  tensor *out = output("out", ref_computing_type(p->dtype), draw_row_shape(p));
+  tsv_softmax_options options = with_mask(live(mask));
 
-static ref_scoring reference_of(const scoring *s) {
-  return (ref_scoring){initial(s->logits),
-                       initial(s->target),
-                       initial(s->mask),
-                       initial(s->temperature),
-                       s->ignores ? &s->ignore_index : NULL,
-                       s->sharded ? &s->vocab_start : NULL};
-}
+  lone_row row = choose_row(p, (const tensor *[]){x, mask, NULL, NULL});
+  const DLTensor *lone_x = lone_input(&row, x, &p->shape), *lone_out = lone_output(&row, out);
+  tsv_softmax_options lone_options = with_mask(lone_input(&row, mask, &p->shape));
 
-/* What the library gets of a scoring. */
-typedef struct scoring_call {
-  const DLTensor *logits, *target;
-  tsv_log_prob_options options;
-} scoring_call;
-
-/* For the lone row if it is wanted, and otherwise for the whole batch. */
-static scoring_call call_of(const scoring *s, const lone_row *row) {
-  const ref_shape *shape = &s->logits->initial.shape;
-  ref_scoring reference = reference_of(s);
-  scoring_call call = {.options = {.struct_size = sizeof call.options,
-                                   .ignore_index = reference.ignore_index,
-                                   .vocab_start = reference.vocab_start}};
-  call.logits = lone_input(row, s->logits, shape);
-  call.target = lone_input(row, s->target, &s->rows);
-  call.options.mask = lone_input(row, s->mask, shape);
-  call.options.temperature = lone_input(row, s->temperature, &s->rows);
-  return call;
-}
-
-static void check_target_log_prob(const problem *p) {
-  scoring s = draw_scoring(p, false);
-  tensor *log_prob = s.target ? output("log_prob", s.computing, s.rows) : NULL;
-  tensor *entropy = one_in(2) ? output("entropy", s.computing, s.rows) : NULL;
-  tensor *stats = one_in(5) ? NULL : output("stats", s.computing, s.stats_shape);
-
-  lone_row row = choose_row(p, (const tensor *[]){s.logits, s.mask, NULL, NULL});
-  scoring_call batch = call_of(&s, &(lone_row){0}), lone = call_of(&s, &row);
-  const DLTensor *lone_log_prob = lone_output(&row, log_prob);
-  const DLTensor *lone_entropy = lone_output(&row, entropy), *lone_stats = lone_output(&row, stats);
-
-  ref_scoring reference = reference_of(&s);
-  ref_target_log_prob(&reference, expected(log_prob), expected(entropy), expected(stats));
+  ref_logsumexp(initial(x), initial(mask), p->axis, expected(out));
   while (next_run()) {
-    submit(tsv_target_log_prob(context(), batch.logits, batch.target, &batch.options,
-                               live(log_prob), live(entropy), live(stats)));
-    if (row.wanted)
-      submit(tsv_target_log_prob(context(), lone.logits, lone.target, &lone.options, lone_log_prob,
-                                 lone_entropy, lone_stats));
+    submit(tsv_logsumexp(context(), live(x), axis, mask ? &options : NULL, live(out)));
+    if (row.wanted) submit(tsv_logsumexp(context(), lone_x, 0, &lone_options, lone_out));
   }
   compare_lone_row(&row);
 }
 
-/* Merges a row's stats with those of another shard, which holds a slightly higher maximum. */
-static void merge_other_shard(double stats[3], double temperature) {
-  double max = (isfinite(stats[0]) ? stats[0] : 0) + PICK(double, 0, 0.5, 3);
-  double shift = isfinite(stats[0]) ? (stats[0] - max) / temperature : 0;
-  stats[2] = exp(shift) * (stats[2] + shift * stats[1]) - uniform();
-  stats[1] = exp(shift) * stats[1] + 1 + uniform();
-  stats[0] = max;
-}
+static void check_logsumexp_grad(const problem *p) {
+  int axis = draw_axis(p);
+  tensor *x = softmax_rows("x", p->dtype, p->shape, p->axis, false), *mask = maybe_mask(p, x);
+  tensor *y_grad = input("y_grad", ref_computing_type(p->dtype), draw_row_shape(p));
+  set_finite(y_grad, PICK(double, 4, 0.01));
+  for (int64_t left = one_in(3) ? count_of(y_grad) / 2 : 0; left > 0; left--)
+    ref_store(element_at(y_grad, below(count_of(y_grad))), y_grad->initial.dtype, NAN);
+  tensor *x_grad = output_or(x, "x_grad", p->dtype, p->shape);
+  tsv_softmax_options options = with_mask(live(mask));
 
-/* The stats that the forward pass would have saved. */
-static tensor *saved_stats(const scoring *s, bool with_entropy) {
-  tensor *stats = apart("stats", s->computing, s->stats_shape);
-  ref_scoring reference = reference_of(s);
-  ref_result saved = {.exact = stats->initial}, entropy = {.exact = stats->initial};
-  ref_target_log_prob(&reference, NULL, with_entropy ? &entropy : NULL, &saved);
-  ref_cursor element = walk(stats), temperature = ref_walk(reference.temperature, &s->rows);
-  for (const ref_range *row = saved.ranges; row < saved.ranges + count_of(stats); row += 3) {
-    double values[3];
-    for (int i = 0; i < 3; i++)
-      values[i] = row[i].low == row[i].high ? row[i].low : (row[i].low + row[i].high) / 2;
-    if (s->sharded) merge_other_shard(values, s->temperature ? ref_next_float(&temperature) : 1);
-    for (int i = 0; i < 3; i++)
-      ref_store(ref_next(&element), s->computing, values[i]);
-  }
-  free(saved.ranges);
-  free(entropy.ranges);
-  return stats;
-}
+  lone_row row = choose_row(p, (const tensor *[]){x, mask, x_grad, NULL});
+  const DLTensor *lone_x = lone_input(&row, x, &p->shape);
+  const DLTensor *lone_y_grad = lone_input(&row, y_grad, &y_grad->initial.shape);
+  const DLTensor *lone_x_grad = lone_output(&row, x_grad);
+  tsv_softmax_options lone_options = with_mask(lone_input(&row, mask, &p->shape));
 
-/* NaN in the rows where it must be ignored. */
-static tensor *row_gradient(const scoring *s, bool of_log_prob) {
-  tensor *gradient = input(of_log_prob ? "log_prob_grad" : "entropy_grad", s->computing, s->rows);
-  set_finite(gradient, 4);
-  if (!s->target || gradient->layout & REPEATED) return gradient;
-  ref_tensor mask = ref_broadcast(initial(s->mask), &s->logits->initial.shape);
-  int64_t length = ref_row_length(&mask.shape);
-  ref_cursor element = walk(gradient), targets = walk(s->target);
-  for (int64_t row = 0; row < count_of(gradient); row++) {
-    char *at = ref_next(&element);
-    int64_t target = ref_next_integer(&targets), column = target - s->vocab_start;
-    bool left_out = column >= 0 && column < length && *ref_element(&mask, row * length + column);
-    if ((s->ignores && target == s->ignore_index) || (of_log_prob && left_out))
-      ref_store(at, s->computing, NAN);
-  }
-  return gradient;
-}
-
-static void check_target_log_prob_grad(const problem *p) {
-  scoring s = draw_scoring(p, !p->faulty && one_in(4));
-  tensor *log_prob_grad = s.target ? row_gradient(&s, true) : NULL;
-  tensor *entropy_grad = !s.target || one_in(2) ? row_gradient(&s, false) : NULL;
-  tensor *stats = saved_stats(&s, entropy_grad || one_in(4));
-  tensor *logits_grad = output_or(s.logits, "logits_grad", p->dtype, p->shape);
-
-  lone_row row = choose_row(p, (const tensor *[]){s.logits, s.mask, logits_grad, NULL});
-  scoring_call batch = call_of(&s, &(lone_row){0}), lone = call_of(&s, &row);
-  const DLTensor *lone_log_prob_grad = lone_input(&row, log_prob_grad, &s.rows);
-  const DLTensor *lone_entropy_grad = lone_input(&row, entropy_grad, &s.rows);
-  const DLTensor *lone_stats = lone_input(&row, stats, &s.stats_shape);
-  const DLTensor *lone_logits_grad = lone_output(&row, logits_grad);
-
-  ref_scoring reference = reference_of(&s);
-  ref_target_log_prob_grad(&reference, initial(log_prob_grad), initial(entropy_grad),
-                           initial(stats), expected(logits_grad));
+  ref_logsumexp_grad(initial(x), initial(y_grad), initial(mask), p->axis, expected(x_grad));
   while (next_run()) {
-    submit(tsv_target_log_prob_grad(context(), live(log_prob_grad), live(entropy_grad),
-                                    batch.logits, batch.target, live(stats), &batch.options,
-                                    live(logits_grad)));
+    submit(tsv_logsumexp_grad(context(), live(x), live(y_grad), axis, mask ? &options : NULL,
+                              live(x_grad)));
     if (row.wanted)
-      submit(tsv_target_log_prob_grad(context(), lone_log_prob_grad, lone_entropy_grad, lone.logits,
-                                      lone.target, lone_stats, &lone.options, lone_logits_grad));
+      submit(tsv_logsumexp_grad(context(), lone_x, lone_y_grad, 0, &lone_options, lone_x_grad));
   }
   compare_lone_row(&row);
 }
@@ -344,6 +244,16 @@ static const regime softmaxes[] = {{"small", small, 60, LIGHT},
                                    {"stretched", planes_by_any_axis, 8, STRETCHED},
                                    {0}};
 
+/* For an operation whose loops are those of another. */
+static const regime fewer_softmaxes[] = {{"small", small, 60, LIGHT},
+                                         {"inner-axis", inner_axis, 56, LIGHT},
+                                         {"vocabularies", vocabularies, 6, HEAVY},
+                                         {"many-rows", many_rows, 8, HEAVY},
+                                         {"columns", columns, 6, HEAVY},
+                                         {"strips", strips, STRIP_ROUNDS, HEAVY},
+                                         {"stretched", planes_by_any_axis, 4, STRETCHED},
+                                         {0}};
+
 static const regime scorings[] = {
     {"small", small_rows, 60, LIGHT},         {"widths", widths, STEPS_TO_4096, LIGHT},
     {"bad-target", bad_target, 8, LIGHT},     {"wide", wide, WIDE_ROUNDS, HEAVY},
@@ -363,6 +273,12 @@ const suite softmax_suites[] = {
     {"log_softmax", check_log_softmax, only_bfloat16, streamed_once},
     {"log_softmax_grad", check_log_softmax_grad, softmax_types, softmaxes},
     {"log_softmax_grad", check_log_softmax_grad, only_float32, streamed_any_axis},
+    {"softmax", check_softmax, softmax_types, softmaxes},
+    {"softmax", check_softmax, only_float32, streamed_once},
+    {"softmax_grad", check_softmax_grad, softmax_types, softmaxes},
+    {"softmax_grad", check_softmax_grad, only_bfloat16, streamed_once},
+    {"logsumexp", check_logsumexp, softmax_types, softmaxes},
+    {"logsumexp_grad", check_logsumexp_grad, softmax_types, fewer_softmaxes},
     {"target_log_prob", check_target_log_prob, softmax_types, scorings},
     {"target_log_prob_grad", check_target_log_prob_grad, softmax_types, scorings},
     {"target_log_prob_grad", check_target_log_prob_grad, only_float32, streamed_rows},

@@ -29,6 +29,7 @@ typedef enum form {
   PACKED,  /* as long as the mask's count */
   TABLE,   /* what the indices point into */
   ROWS,
+  REDUCED, /* one value for each row along the axis */
   ROW_STATS,
   TRUTHS,
   INDICES,
@@ -85,7 +86,7 @@ typedef struct signature {
 } signature;
 
 extern const signature signatures[];
-enum { SIGNATURES = 24 };
+enum { SIGNATURES = 28 };
 
 void draft_call(hostile_call *c, problem *p);
 void damage_call(hostile_call *c);

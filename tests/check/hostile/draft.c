@@ -55,6 +55,21 @@ static tensor *plan_of(const tensor *index, int64_t size, bool written) {
   return keep_written(plan, tsv_index_plan(NULL, live(index), size, NULL, live(plan)));
 }
 
+/* With or without an axis of 1. */
+static ref_shape reduced_shape(const problem *p) {
+  ref_shape shape = p->shape;
+  shape.extents[p->axis] = 1;
+  return one_in(2) ? shape : ref_without_axis(shape, p->axis);
+}
+
+/* Not those of the logits, but each sum is one that some row could have. */
+static tensor *any_stats(const problem *p, ref_shape shape) {
+  tensor *stats = data(STATS, ref_computing_type(p->dtype), shape);
+  for (int64_t sum = 1; sum < count_of(stats); sum += 3)
+    ref_store(element_at(stats, sum), stats->initial.dtype, 1 + 8 * uniform());
+  return stats;
+}
+
 static tensor *draft_argument(const draft *d, slot s, form kind) {
   const problem *p = d->problem;
   const tensor *mask = d->call->of[MASK].t;
@@ -67,7 +82,9 @@ static tensor *draft_argument(const draft *d, slot s, form kind) {
   case PACKED: return data(s, p->dtype, SHAPE(ref_masked_count(initial(mask), &p->shape)));
   case TABLE: return data(s, p->dtype, table);
   case ROWS: return data(s, ref_computing_type(p->dtype), rows);
-  case ROW_STATS: return data(s, ref_computing_type(p->dtype), stats);
+  case REDUCED: return data(s, ref_computing_type(p->dtype), reduced_shape(p));
+  case ROW_STATS:
+    return s == STATS ? any_stats(p, stats) : data(s, ref_computing_type(p->dtype), stats);
   case TRUTHS: return random_mask(p->reduced);
   case INDICES: return numbers_below(p->size, SHAPE(p->shape.extents[p->axis]));
   case INDICES_OR_PLAN: {

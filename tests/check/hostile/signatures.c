@@ -125,6 +125,24 @@ static tsv_status log_softmax_grad(const handed_call *h) {
                               softmax_options(h), h->of[OUT]);
 }
 
+static tsv_status softmax(const handed_call *h) {
+  return tsv_softmax(h->context, h->of[X], h->call->axis, softmax_options(h), h->of[OUT]);
+}
+
+static tsv_status softmax_grad(const handed_call *h) {
+  return tsv_softmax_grad(h->context, h->of[X], h->of[SECOND], h->call->axis, softmax_options(h),
+                          h->of[OUT]);
+}
+
+static tsv_status logsumexp(const handed_call *h) {
+  return tsv_logsumexp(h->context, h->of[X], h->call->axis, softmax_options(h), h->of[OUT]);
+}
+
+static tsv_status logsumexp_grad(const handed_call *h) {
+  return tsv_logsumexp_grad(h->context, h->of[X], h->of[SECOND], h->call->axis, softmax_options(h),
+                            h->of[OUT]);
+}
+
 static tsv_status target_log_prob(const handed_call *h) {
   return tsv_target_log_prob(h->context, h->of[X], h->of[INDEX], log_prob_options(h), h->of[OUT],
                              h->of[SECOND_OUT], h->of[THIRD_OUT]);
@@ -141,7 +159,7 @@ static const ref_tensor *in(const hostile_call *c, slot s) { return initial(c->o
 static ref_result *out(const hostile_call *c, slot s) { return expected(c->of[s].t); }
 
 static int plain_axis(const hostile_call *c) {
-  const int rank = in(c, OUT)->shape.rank;
+  const int rank = in(c, in(c, X) ? X : OUT)->shape.rank;
   return rank == 0 ? 0 : (c->axis + rank) % rank;
 }
 
@@ -217,11 +235,39 @@ static void normalised_back(const hostile_call *c) {
   ref_log_softmax_grad(in(c, X), in(c, SECOND), in(c, MASK), plain_axis(c), out(c, OUT));
 }
 
+static void exponentiated(const hostile_call *c) {
+  ref_softmax(in(c, X), in(c, MASK), plain_axis(c), out(c, OUT));
+}
+
+static void exponentiated_back(const hostile_call *c) {
+  ref_softmax_grad(in(c, X), in(c, SECOND), in(c, MASK), plain_axis(c), out(c, OUT));
+}
+
+static void reduced(const hostile_call *c) {
+  ref_logsumexp(in(c, X), in(c, MASK), plain_axis(c), out(c, OUT));
+}
+
+static void reduced_back(const hostile_call *c) {
+  ref_logsumexp_grad(in(c, X), in(c, SECOND), in(c, MASK), plain_axis(c), out(c, OUT));
+}
+
+static ref_scoring scoring(const hostile_call *c) {
+  return (ref_scoring){in(c, X),
+                       in(c, INDEX),
+                       in(c, MASK),
+                       in(c, VALUE),
+                       c->ignores ? &c->ignore_index : NULL,
+                       c->sharded ? &c->vocab_start : NULL};
+}
+
 static void scored(const hostile_call *c) {
-  const ref_scoring scoring = {
-      in(c, X), in(c, INDEX), in(c, MASK), in(c, VALUE), c->ignores ? &c->ignore_index : NULL,
-      NULL};
-  ref_target_log_prob(&scoring, out(c, OUT), out(c, SECOND_OUT), out(c, THIRD_OUT));
+  const ref_scoring how = scoring(c);
+  ref_target_log_prob(&how, out(c, OUT), out(c, SECOND_OUT), out(c, THIRD_OUT));
+}
+
+static void scored_back(const hostile_call *c) {
+  const ref_scoring how = scoring(c);
+  ref_target_log_prob_grad(&how, in(c, SECOND), in(c, THIRD), in(c, STATS), out(c, OUT));
 }
 
 /* ---- The table ------------------------------------------------------------------------------- */
@@ -310,6 +356,22 @@ const signature signatures[SIGNATURES] = {
      normalised_back,
      softmax_types,
      {[X] = WHOLE, [MASK] = TRUTHS | OPTIONAL, [SECOND] = WHOLE, [OUT] = WHOLE}},
+    {CALL(softmax),
+     exponentiated,
+     softmax_types,
+     {[X] = WHOLE, [MASK] = TRUTHS | OPTIONAL, [OUT] = WHOLE}},
+    {CALL(softmax_grad),
+     exponentiated_back,
+     softmax_types,
+     {[X] = WHOLE, [MASK] = TRUTHS | OPTIONAL, [SECOND] = WHOLE, [OUT] = WHOLE}},
+    {CALL(logsumexp),
+     reduced,
+     softmax_types,
+     {[X] = WHOLE, [MASK] = TRUTHS | OPTIONAL, [OUT] = REDUCED}},
+    {CALL(logsumexp_grad),
+     reduced_back,
+     softmax_types,
+     {[X] = WHOLE, [MASK] = TRUTHS | OPTIONAL, [SECOND] = REDUCED, [OUT] = WHOLE}},
     {CALL(target_log_prob),
      scored,
      softmax_types,
@@ -320,9 +382,8 @@ const signature signatures[SIGNATURES] = {
       [OUT] = ROWS,
       [SECOND_OUT] = ROWS | OPTIONAL,
       [THIRD_OUT] = ROW_STATS | OPTIONAL}},
-    /* No bound holds for stats that are not those of the logits. */
     {CALL(target_log_prob_grad),
-     NULL,
+     scored_back,
      softmax_types,
      {[X] = WHOLE,
       [MASK] = TRUTHS | OPTIONAL,
