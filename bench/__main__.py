@@ -33,8 +33,7 @@ BRIEF = {"cpu": 0.009, "cuda": 0.008}
 MODES = {
     "rows": Mode("the rows of workloads.toml, and the extra ones", THOROUGH),
     "sweep": Mode("many shapes, types and alignments, to find cliffs", BRIEF),
-    "small": Mode("the cost of a call on a tiny tensor", THOROUGH),
-    "overhead": Mode("what recording a gradient adds to such a call", {"cpu": 0.1, "cuda": 0.15}),
+    "small": Mode("the cost of a call on a tiny tensor, also with its gradient", THOROUGH),
     "scaling": Mode("the time for ten times the data, and scratch memory", THOROUGH),
     "loss": Mode("cross-entropy with its gradient: time and peak memory", THOROUGH),
     "jit": Mode("tensieve.jax beside JAX's own forms, both under jit", THOROUGH),

@@ -1,7 +1,7 @@
 """A workload's random tensors, made on the device when first needed.
 
-Every description of an operation (its floor, its reference, each contestant's form) is a plain
-function whose parameters are named after attributes of `Inputs`.
+An entry of the catalogue makes its arguments from these. Only tensors that several families use
+have a name here: an entry makes any other with `random` or `once`.
 """
 
 import inspect
@@ -9,17 +9,18 @@ import math
 import zlib
 from collections.abc import Callable
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import torch
 from torch import Tensor
 
-import tensieve
+from catalogue import BENCHMARKS
+from catalogue.entry import Arguments, Form
 
+from .check import Expected
 from .workloads import Shape, Workload
 
 T = TypeVar("T")
-Form = Callable[..., Any]
 
 # Drawing every value takes a CPU longer than the timing does, so there they repeat. No stride is
 # a multiple of this prime, so an element from a wrong place still shows.
@@ -33,23 +34,40 @@ class Inputs:
         self.dtype: torch.dtype = getattr(torch, workload.dtype)
         self.shape = workload.shape
         self.x_shape = workload.x or workload.shape
-        self.value_shape = workload.value
         self.axis = workload.axis % len(workload.shape)
         self.permute = workload.permute
         self.entropy = workload.entropy
+        self._made: dict[object, Any] = {}
 
-    def arguments(self, form: Form) -> list[Any]:
-        return [getattr(self, name) for name in inspect.signature(form).parameters]
+    def arguments(self, op: str) -> Arguments:
+        """Those of Tensieve's call. A tensor that it writes is new each time."""
+        return BENCHMARKS[op][1].arguments(self)
 
-    def apply(self, form: Callable[..., T]) -> T:
-        return form(*self.arguments(form))
+    def named_by(self, form: Form, op: str, **modules: Any) -> list[Any]:
+        """What each parameter of `form` names: an argument, a module, or else an attribute."""
+        given, names = self.arguments(op) | modules, inspect.signature(form).parameters
+        return [given[name] if name in given else getattr(self, name) for name in names]
+
+    def floor_bytes(self, op: str) -> float:
+        floor = BENCHMARKS[op][1].floor
+        return floor(*self.named_by(floor, op))
+
+    def expected(self, op: str) -> Expected:
+        return [each for each in BENCHMARKS[op][0].expected(self.arguments(op)) if each is not None]
+
+    def once(self, make: Callable[["Inputs"], T]) -> T:
+        """`make(self)`, kept for the workload's other rows and contestants."""
+        if make not in self._made:
+            self._made[make] = make(self)
+        return cast(T, self._made[make])
 
     def _empty(self, shape: Shape, dtype: torch.dtype) -> Tensor:
         offset = self.workload.offset
         flat = torch.empty(offset + math.prod(shape), dtype=dtype, device=self.device)
         return flat[offset:].view(shape)
 
-    def _placed(self, values: Tensor) -> Tensor:
+    def placed(self, values: Tensor) -> Tensor:
+        """A copy at the workload's alignment."""
         return self._empty(values.shape, values.dtype).copy_(values)
 
     @staticmethod
@@ -57,9 +75,12 @@ class Inputs:
         """A tensor's values must not depend on which other rows run."""
         torch.manual_seed(zlib.crc32(name.encode()))
 
-    def _random(self, name: str, shape: Shape, dtype: torch.dtype | None = None) -> Tensor:
+    def random(self, name: str, shape: Shape, dtype: torch.dtype | None = None) -> Tensor:
+        """The same tensor each time for the same name."""
+        if name in self._made:
+            return cast(Tensor, self._made[name])
         self._seed(name)
-        values = self._empty(shape, dtype or self.dtype)
+        values = self._made[name] = self._empty(shape, dtype or self.dtype)
         flat = values.view(-1)
         drawn = flat[:PERIOD] if self.device == "cpu" else flat
         drawn.normal_() if values.is_floating_point() else drawn.random_(1, 128)
@@ -67,40 +88,31 @@ class Inputs:
             flat[start : start + PERIOD] = drawn[: len(flat) - start]
         return values
 
-    @cached_property
+    @property
     def x(self) -> Tensor:
-        return self._random("x", self.x_shape)
+        return self.random("x", self.x_shape)
 
-    @cached_property
-    def grad(self) -> Tensor:
-        return self._random("grad", self.shape)
+    # For a form of an operation whose argument `x` is a permuted view.
+    unpermuted = x
 
     @property
     def writable_x(self) -> Tensor:
         """A fresh copy for each contestant, so that none inherits another's result."""
-        return self._placed(self.x)
-
-    # Copies
-
-    @cached_property
-    def permuted(self) -> Tensor:
-        return self.x.permute(self.permute)
+        return self.placed(self.x)
 
     @property
-    def window(self) -> Tensor:
-        return self.writable_x[..., : self.workload.window]
+    def grad(self) -> Tensor:
+        return self.random("grad", self.shape)
 
-    @cached_property
-    def patch(self) -> Tensor:
-        return self._random("patch", (*self.shape[:-1], self.workload.window))
-
-    # Masks
+    @property
+    def value(self) -> Tensor:
+        return self.random("value", self.workload.value)
 
     @cached_property
     def mask(self) -> Tensor:
         self._seed("mask")
         draws = torch.rand(self.workload.mask or self.shape, device=self.device)
-        return self._placed(draws < self.workload.density)
+        return self.placed(draws < self.workload.density)
 
     @cached_property
     def density(self) -> float:
@@ -111,69 +123,16 @@ class Inputs:
         return round(self.density * math.prod(self.shape))
 
     @cached_property
-    def value(self) -> Tensor:
-        return self._random("value", self.value_shape)
-
-    @cached_property
-    def packed(self) -> Tensor:
-        """One value for each selected element."""
-        return self._random("packed", (self.count,))
-
-    # Indices
-
-    @cached_property
     def index(self) -> Tensor:
         self._seed("index")
         draw = INDEX_DISTRIBUTIONS[self.workload.index]
         with torch.device(self.device):
-            return self._placed(draw(self.shape[self.axis], self.workload.indices))
-
-    @cached_property
-    def plan(self) -> Any:
-        return tensieve.index_plan(self.index, self.shape[self.axis])
-
-    @cached_property
-    def source(self) -> Tensor:
-        before, after = self.shape[: self.axis], self.shape[self.axis + 1 :]
-        return self._random("source", (*before, self.workload.indices, *after))
-
-    # Softmax
-
-    @cached_property
-    def y(self) -> Tensor:
-        logits = self.x if self.left_out is None else self.x.masked_fill(self.left_out, -math.inf)
-        return self._placed(logits.log_softmax(self.axis))
+            return self.placed(draw(self.shape[self.axis], self.workload.indices))
 
     @cached_property
     def target(self) -> Tensor:
         self._seed("target")
         return torch.randint(self.shape[-1], self.shape[:-1], device=self.device)
-
-    @cached_property
-    def left_out(self) -> Tensor | None:
-        """The mask of a softmax, which spares each row's target."""
-        if self.workload.mask is None:
-            return None
-        return self._placed(self.mask.scatter(-1, self.target[..., None], False))
-
-    @cached_property
-    def stats(self) -> Any:
-        forward = tensieve.target_log_prob
-        return forward(self.x, self.target, mask=self.left_out, entropy=self.entropy).stats
-
-    @cached_property
-    def row_grad(self) -> Tensor:
-        return self._random("row_grad", self.shape[:-1], computing_type(self.dtype))
-
-    @cached_property
-    def entropy_grad(self) -> Tensor | None:
-        if not self.entropy:
-            return None
-        return self._random("entropy_grad", self.shape[:-1], computing_type(self.dtype))
-
-
-def computing_type(dtype: torch.dtype) -> torch.dtype:
-    return torch.promote_types(dtype, torch.float32)
 
 
 def _zipf(size: int, count: int) -> Tensor:

@@ -8,13 +8,13 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import tensieve
+from catalogue.entry import Form
 
+from .check import Expected, all_hold, relative_miss
 from .contestant import Contestant, Tensieve
-from .inputs import Form, Inputs
+from .inputs import Inputs
 from .machine import Machine
 from .opencl import OnOpenCL, OpenCLMachine
-from .operations import OPERATIONS
-from .reference import Bounds, all_hold
 from .timing import Entrant
 from .workloads import Workload, row_name
 
@@ -57,11 +57,11 @@ def progress(line: str) -> None:
 
 
 def checked_call(
-    op: str, inputs: Inputs, machine: Machine, expected: Sequence[Bounds]
+    op: str, inputs: Inputs, machine: Machine, expected: Expected
 ) -> Callable[[], Any]:
     """Tensieve's call, once its result has proved right."""
     ours = OnOpenCL(machine) if isinstance(machine, OpenCLMachine) else Tensieve(machine)
-    call = ours.bind(OPERATIONS[op].call, inputs)
+    call = ours.plain_call(op, inputs)
     results = ours.outputs(call())
     tensieve.synchronize(machine.device)
     if not all_hold(expected, results):
@@ -69,18 +69,18 @@ def checked_call(
     return call
 
 
-def _sliver_seconds(peer: Contestant, form: Form, sliver: Inputs) -> float:
-    sliver.arguments(form)
+def _sliver_seconds(peer: Contestant, form: Form, op: str, sliver: Inputs) -> float:
+    sliver.named_by(form, op, **peer.modules)
 
     def once() -> float:
         start = time.perf_counter()
-        peer.wait(peer.bind(form, sliver)())
+        peer.wait(peer.bind(form, op, sliver)())
         return time.perf_counter() - start
 
     return min(once(), once())  # the first may load code
 
 
-def _foreseen_seconds(peer: Contestant, form: Form, inputs: Inputs) -> float:
+def _foreseen_seconds(peer: Contestant, form: Form, op: str, inputs: Inputs) -> float:
     """A call cannot be interrupted, so a form first runs on growing slivers of a large workload."""
     workload = inputs.workload
     if peer.compiles or math.prod(workload.shape) < LEAST_PROBED_ELEMENTS:
@@ -88,7 +88,7 @@ def _foreseen_seconds(peer: Contestant, form: Form, inputs: Inputs) -> float:
     foreseen, last_length, last_seconds = 0.0, 0, 0.0
     for divisor in SLIVERS:
         sliver = Inputs(workload.divided(divisor), inputs.device)
-        length, seconds = sliver.shape[0], _sliver_seconds(peer, form, sliver)
+        length, seconds = sliver.shape[0], _sliver_seconds(peer, form, op, sliver)
         power = 1.0
         if 0 < last_length < length:  # the time may grow with the square of the length
             power = min(max(math.log(seconds / last_seconds, length / last_length), 1), 2)
@@ -107,27 +107,22 @@ class Entry(NamedTuple):
 
 
 def _peer_entries(
-    row: Row, name: str, peer: Contestant, op: str, inputs: Inputs, expected: Sequence[Bounds]
+    row: Row, name: str, peer: Contestant, op: str, inputs: Inputs, expected: Expected
 ) -> Iterator[Entry]:
     for form in peer.forms.get(op, ()):
         try:
             with peer.settings():
-                if (seconds := _foreseen_seconds(peer, form, inputs)) > HOPELESS_SECONDS:
+                if (seconds := _foreseen_seconds(peer, form, op, inputs)) > HOPELESS_SECONDS:
                     row.remarks[name] = (
                         f"skipped: set-up and one call would take about {seconds:.0f} s"
                     )
                     continue
-                call = peer.bind(form, inputs)
+                call = peer.bind(form, op, inputs)
                 miss = relative_miss(expected, peer.outputs(call()))
         except Exception as error:  # each library has its own way to say that it lacks a kernel
             row.remarks[name] = f"skipped: {_first_sentence(error)}"
             continue
         yield Entry(name, Entrant(call, peer.wait, peer.settings), miss)
-
-
-def relative_miss(expected: Sequence[Bounds], results: Sequence[Any]) -> float:
-    pairs = zip(expected, results, strict=True)
-    return sum(bounds.relative_miss(result) for bounds, result in pairs if not bounds.hold(result))
 
 
 def _first_sentence(error: Exception) -> str:
@@ -139,9 +134,8 @@ def enter_row(
     op: str, inputs: Inputs, machine: Machine, peers: Mapping[str, Contestant]
 ) -> tuple[Row, list[Entry]]:
     """A row without its times, and the checked forms; none if Tensieve's failed."""
-    operation, workload = OPERATIONS[op], inputs.workload
-    row = Row(row_name(op, workload), workload.headline, inputs.apply(operation.floor_bytes))
-    expected = inputs.apply(operation.expected)
+    row = Row(row_name(op, inputs.workload), inputs.workload.headline, inputs.floor_bytes(op))
+    expected = inputs.expected(op)
     try:
         entries = [Entry(OURS, Entrant(checked_call(op, inputs, machine, expected), machine.wait))]
     except (WrongResultError, NotImplementedError) as error:

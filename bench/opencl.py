@@ -6,7 +6,6 @@ else on the CPU. Tensors cross over through the host, outside the timing.
 
 import ctypes
 import math
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any
@@ -19,7 +18,6 @@ import tensieve
 from tensieve import DeviceArray, _array, _native
 
 from .contestant import Tensieve
-from .inputs import Form, Inputs
 from .machine import Machine
 
 DEVICE = "opencl:0"
@@ -126,8 +124,3 @@ class OnOpenCL(Tensieve):
         flat = torch.empty(math.prod(array.shape), dtype=dtype, device=self.machine.device)
         _transfer(flat, tensieve.contiguous(array), to_array=False)
         return flat.view(array.shape)
-
-    def bind(self, form: Form, inputs: Inputs) -> Callable[[], Any]:
-        if "plan" in form.__code__.co_varnames:  # A plan is valid only where it was made.
-            inputs.plan = tensieve.index_plan(self.adopt(inputs.index), inputs.shape[inputs.axis])
-        return super().bind(form, inputs)

@@ -4,7 +4,10 @@ import tomllib
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
+from itertools import groupby
 from pathlib import Path
+
+from catalogue import BENCHMARKS
 
 Shape = tuple[int, ...]
 
@@ -87,7 +90,7 @@ def narrowed(workloads: Iterable[Workload], patterns: Sequence[str]) -> list[Wor
     return [each for each in kept if each.ops]
 
 
-def summed_axes(full: Shape, shape: Shape) -> Shape:
-    """The axes along which `shape` is broadcast to `full`."""
-    aligned = (1,) * (len(full) - len(shape)) + shape
-    return tuple(axis for axis, extent in enumerate(aligned) if extent != full[axis])
+def every_operation(name: str, rows: int, columns: int) -> list[Workload]:
+    """Each operation once, on a float32 matrix. Neighbours share a workload where they can."""
+    groups = groupby(BENCHMARKS, lambda op: BENCHMARKS[op][1].on_matrix(rows, columns))
+    return [Workload(name, tuple(ops), "float32", (rows, columns), **more) for more, ops in groups]

@@ -7,7 +7,6 @@ import torch
 from ..inputs import Inputs
 from ..machine import Machine
 from ..measure import checked_call, each_row, progress
-from ..operations import OPERATIONS
 from ..peers.pytorch import Eager
 from ..run import Run
 from ..workloads import Workload, row_name
@@ -21,8 +20,8 @@ HEADER = ["Row", "Apart", "Alternating", "Ratio", "Both from PyTorch"]
 
 def _times(machine: Machine, op: str, inputs: Inputs) -> dict[str, float]:
     neighbour = partial(torch.tanh, inputs.x)
-    ours = checked_call(op, inputs, machine, inputs.apply(OPERATIONS[op].expected))
-    theirs = Eager(machine).bind(Eager.forms[op][0], inputs)
+    ours = checked_call(op, inputs, machine, inputs.expected(op))
+    theirs = Eager(machine).bind(Eager.forms[op][0], op, inputs)
     neighbour_alone, ours_alone, alternating, pytorch = machine.seconds(
         neighbour, ours, lambda: (neighbour(), ours()), lambda: (neighbour(), theirs())
     )

@@ -10,11 +10,11 @@ from ..workloads import narrowed, suite
 
 FORMS: Forms = {
     "masked_fill": [lambda x, mask, value: tj.masked_fill(x, mask, value)],
-    "masked_scatter": [lambda x, mask, packed: tj.masked_scatter(x, mask, packed)],
+    "masked_scatter": [lambda x, mask, source: tj.masked_scatter(x, mask, source)],
     "index_select": [lambda x, index, axis: tj.index_select(x, index, axis)],
     "index_add": [lambda x, index, source, axis: tj.index_add(x, index, source, axis)],
     "log_softmax": [lambda x, axis: tj.log_softmax(x, axis)],
-    "target_log_prob": [lambda x, target: tj.target_log_prob(x, target).log_prob],
+    "target_log_prob": [lambda logits, target: tj.target_log_prob(logits, target).log_prob],
 }
 # One for each operation.
 ROWS = (

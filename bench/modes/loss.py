@@ -9,11 +9,12 @@ from torch import Tensor
 from torch.nn.functional import cross_entropy
 
 import tensieve.torch
+from catalogue.bounds import Bounds
+from catalogue.log_probs import target_log_prob, target_log_prob_grad
 
-from .. import reference
+from ..check import all_hold, relative_miss
 from ..inputs import Inputs
-from ..measure import PEER_MISS, Row, each_row, progress, relative_miss
-from ..reference import Bounds
+from ..measure import PEER_MISS, Row, each_row, progress
 from ..run import Run
 from ..workloads import Workload
 
@@ -57,10 +58,10 @@ def _peer_losses(run: Run) -> dict[str, Loss]:
 
 def _expected(inputs: Inputs) -> tuple[Tensor, Bounds]:
     x, target = inputs.x, inputs.target
-    (log_prob,) = reference.target_log_prob(x, target, None, entropy=False)
-    row_grad = torch.full_like(log_prob.low, -1 / len(x))
-    (grad,) = reference.target_log_prob_grad(x, target, None, row_grad, None)
-    return -log_prob.low.double().mean(), grad
+    log_prob, _, stats = target_log_prob(x, target)
+    row_grad = torch.full_like(log_prob.nearest, -1 / len(x))
+    grad = target_log_prob_grad(row_grad, x, target, stats.nearest)
+    return -log_prob.nearest.double().mean(), grad
 
 
 def _measure(run: Run, name: str, loss: Loss, inputs: Inputs, right: tuple[Tensor, Bounds]) -> Row:
@@ -76,7 +77,7 @@ def _measure(run: Run, name: str, loss: Loss, inputs: Inputs, right: tuple[Tenso
     value, grad = step()
     rounding = max(torch.finfo(value.dtype).eps, 1e-5)
     value_holds = bool((value - right_value).abs() <= rounding * right_value)
-    if name in OUR_LOSSES and not (value_holds and right_grad.hold(grad)):
+    if name in OUR_LOSSES and not (value_holds and all_hold([right_grad], [grad])):
         row.failure = "the loss or its gradient differs from the reference"
         return row
     if not (value_holds and relative_miss([right_grad], [grad]) <= PEER_MISS):

@@ -10,9 +10,8 @@ from ..contestant import Tensieve
 from ..inputs import Inputs
 from ..machine import Machine
 from ..measure import OURS, each_row, enter_row, progress
-from ..operations import OPERATIONS, every_operation
 from ..run import Run
-from ..workloads import Workload
+from ..workloads import Workload, every_operation
 
 ROWS = {"cpu": 1 << 16, "cuda": 1 << 18}
 COLUMNS = 256
@@ -25,7 +24,7 @@ HEADER = ["Operation", "1x (ms)", "10x (ms)", "Ratio", "Scratch at 10x (MB)", "B
 def _scratch_bytes(run: Run, op: str, inputs: Inputs) -> int:
     """The peak of a call, less its new outputs."""
     ours = Tensieve(run.machine)
-    call = ours.bind(OPERATIONS[op].call, inputs)
+    call = ours.plain_call(op, inputs)
     earlier = ours.outputs(call())
     peak, result = run.machine.peak_bytes(call)
     pairs = zip(earlier, ours.outputs(result), strict=True)
@@ -35,7 +34,7 @@ def _scratch_bytes(run: Run, op: str, inputs: Inputs) -> int:
 def _ten_calls(machine: Machine, op: str, workload: Workload) -> Callable[[], Any]:
     """These race one large call, so that the two sizes get the same turns."""
     sets = [Inputs(workload, machine.device) for _ in range(SMALL_SETS)]
-    calls = cycle([Tensieve(machine).bind(OPERATIONS[op].call, inputs) for inputs in sets])
+    calls = cycle([Tensieve(machine).plain_call(op, inputs) for inputs in sets])
 
     def ten_calls() -> Any:
         for call in islice(calls, FACTOR - 1):
@@ -53,7 +52,7 @@ def _time_both(run: Run, op: str, large: Inputs) -> tuple[float, float] | None:
     if any(row.failure for row in rows):
         return None
     ten_small, one_large = machine.seconds(
-        _ten_calls(machine, op, small.workload), Tensieve(machine).bind(OPERATIONS[op].call, large)
+        _ten_calls(machine, op, small.workload), Tensieve(machine).plain_call(op, large)
     )
     times = rows[0].seconds[OURS], rows[1].seconds[OURS] = ten_small / FACTOR, one_large
     return times

@@ -40,6 +40,7 @@ def install_and_use(python, package, folder, monkeypatch):
     has_cuda = "cuda is absent: not part of this build" not in run(python, "-m", "tensieve")
     assert has_cuda == WITH_CUDA
     shutil.copytree(ROOT / "tests/python", "tests")
+    shutil.copytree(ROOT / "catalogue", "catalogue")
     tests = [f"tests/{name}" for name in OPERATION_TESTS]
     assert " passed" in run(python, "-m", "pytest", "-k", "numpy", *tests)
 

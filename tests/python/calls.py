@@ -5,7 +5,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import tensieve
-from kinds import normal
+from catalogue import OPERATIONS
+from catalogue.samples import Example
 
 
 class Call(NamedTuple):
@@ -35,43 +36,7 @@ def tensors_of(result):
 
 def every_call(seed=0):
     """Other seeds give the same shapes and counts, with other values."""
-    x, other = normal((4, 6), seed=seed), normal((4, 6), seed=seed + 100)
-    mask = np.roll(np.arange(24) % 3 == 0, seed).reshape(4, 6)
-    index = np.roll([3, 0, 3, -1], seed)
-    target = np.roll([5, 0, 2, 2], seed)
-    stats = np.stack([x.max(-1), np.full(4, 2.5, "float32"), np.full(4, -1, "float32")], -1)
-    shapes = {"x_shape": (4, 6)}
-    arguments = {
-        "copy": {"source": x.T, "out": np.zeros((6, 4), "float32")},
-        "fill": {"out": x, "value": 7},
-        "contiguous": {"x": x.T},
-        "expand": {"x": x, "shape": (2, -1, 6)},
-        "expand_grad": {"out_grad": x, "x_shape": (6,)},
-        "masked_fill": {"x": x, "mask": mask, "value": other},
-        "masked_fill_grad": {"out_grad": x, "mask": mask, **shapes, "value_shape": ()},
-        "masked_select": {"x": x, "mask": mask},
-        "masked_select_padded": {"x": x, "mask": mask, "size": 10, "fill_value": -1},
-        "masked_select_grad": {"out_grad": x.ravel()[:8], "mask": mask, **shapes},
-        "masked_scatter": {"x": x, "mask": mask, "source": other},
-        "masked_scatter_grad": {"out_grad": x, "mask": mask, **shapes, "source_shape": (9,)},
-        "index_select": {"x": x, "index": index, "axis": 1},
-        "index_select_grad": {"out_grad": x, "index": index, "x_shape": (5, 6)},
-        "index_add": {"x": x, "index": index, "source": other, "alpha": 0.5},
-        "index_add_grad": {"out_grad": x, "index": index, "alpha": 0.5},
-        "log_softmax": {"x": x, "mask": mask},
-        "log_softmax_grad": {"y": -abs(x), "y_grad": other, "mask": mask},
-        "target_log_prob": {"logits": x, "target": target, "mask": mask, "entropy": True},
-        "target_log_prob_grad": {
-            "log_prob_grad": other[:, 0],
-            "logits": x,
-            "target": target,
-            "stats": stats,
-            "entropy_grad": other[:, 1],
-            "mask": mask,
-            "temperature": 1 + abs(other[:, 2]),
-        },
-    }
-    return {name: Call(name, values) for name, values in arguments.items()}
+    return {name: Call(name, entry.example(Example(seed))) for name, entry in OPERATIONS.items()}
 
 
 CALLS = every_call()

@@ -6,19 +6,19 @@ import os
 import subprocess
 import sys
 import textwrap
+from pathlib import Path
 
 import ml_dtypes
 import numpy as np
 import pytest
 from numpy.lib.array_utils import byte_bounds
 
+import catalogue
 import tensieve
+from catalogue.bounds import Bounds
+from catalogue.samples import ADDED, FLOATS, MOVED, normal, random_bits  # noqa: F401 (for the tests)
 
 BFLOAT16 = np.dtype(ml_dtypes.bfloat16)
-INTEGERS = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
-FLOATS = ["float16", "bfloat16", "float32", "float64"]
-ADDED = ["bool", *INTEGERS, *FLOATS, "complex64", "complex128"]
-MOVED = [*ADDED, "float8_e4m3fn", "float8_e5m2"]
 
 
 def span_of(array):
@@ -45,12 +45,14 @@ class Kind:
         return self.put(np.full(shape, value, dtype))
 
     def check(self, tensor, expected, tolerance=0):
-        """`tensor` is of this kind and equals `expected`: bit for bit, if that is an array."""
+        """`tensor` is of this kind and meets `expected`: bit for bit, if that is an array."""
         assert self.owns(tensor)
         found = self.get(tensor)
         typed = isinstance(expected, np.ndarray | np.generic)
         assert found.shape == np.shape(expected)
-        if tolerance:
+        if isinstance(expected, Bounds):
+            expected.check(found)
+        elif tolerance:
             found, expected = found.astype(np.float64), np.asarray(expected, np.float64)
             np.testing.assert_allclose(found, expected, rtol=tolerance, atol=tolerance)
         elif not typed:
@@ -213,23 +215,12 @@ def sample(shape, dtype="float32", seed=0):
     return np.asarray(values).astype(dtype)
 
 
-def random_bits(shape, dtype, seed=0):
-    """Every pattern, NaN payloads included, which moving must keep."""
-    if dtype == "bool":
-        return sample(shape, dtype, seed)
-    count = int(np.prod(shape)) * np.dtype(dtype).itemsize
-    return np.random.default_rng(seed).integers(0, 256, count, np.uint8).view(dtype).reshape(shape)
-
-
-def normal(shape, dtype="float32", seed=0):
-    return np.asarray(np.random.default_rng(seed).standard_normal(shape)).astype(dtype)
-
-
 def run_python(*arguments, **environment):
-    """A fresh process that must succeed."""
+    """A fresh process that must succeed. It can import the catalogue."""
+    paths = [*filter(None, [os.getenv("PYTHONPATH")]), str(Path(catalogue.__file__).parents[1])]
     process = subprocess.run(
         [sys.executable, *arguments],
-        env=os.environ | environment,
+        env=os.environ | {"PYTHONPATH": os.pathsep.join(paths)} | environment,
         capture_output=True,
         text=True,
         timeout=120,

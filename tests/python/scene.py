@@ -1,14 +1,13 @@
-"""Runs a problem with its tensors laid out at random, and checks every byte around them."""
+"""Runs a sample with its tensors laid out at random, and checks every byte around them."""
 
 from math import prod
 
 import numpy as np
 
 import tensieve
-from bounds import Near
 from calls import tensors_of
+from catalogue.entry import Plan
 from kinds import NumPy, random_bits
-from problems import Plan
 
 
 class Block:
@@ -46,23 +45,18 @@ class View:
         return f"<{self.block.dtype} {self.shape}, {place}>"
 
 
-def check(found, expected):
-    if isinstance(expected, Near):
-        expected.check(found)
-    else:
-        NumPy().check(found, expected)
-
-
 class Scene:
-    def __init__(self, kind, draw, name, problem):
-        self.kind, self.draw, self.name, self.results = kind, draw, name, problem.results
+    def __init__(self, kind, draw, operation):
+        self.kind, self.draw, self.name = kind, draw, operation.name
+        arguments = operation.sample(draw)
+        self.results = operation.expected(arguments)
+        supplied = arguments.pop("out", None) is not None or not draw.one_in(4)
         self.blocks = []
-        self.arguments = {key: self.place(value) for key, value in problem.arguments.items()}
+        self.arguments = {key: self.place(value) for key, value in arguments.items()}
         unwritten = list(self.blocks)
-        supplied = name in ("copy", "fill") or not draw.one_in(4)
         self.outs = [
             self.place_output(result, unwritten) if supplied and result is not None else None
-            for result in problem.results
+            for result in self.results
         ]
 
     def __repr__(self):
@@ -74,7 +68,7 @@ class Scene:
 
     def place(self, value):
         if isinstance(value, Plan):
-            return value._replace(index=self.place(value.index))
+            return value._replace(indices=self.place(value.indices))
         if not isinstance(value, np.ndarray):
             return value
         repeated = [a for a, stride in enumerate(value.strides) if value.size and stride == 0]
@@ -103,7 +97,7 @@ class Scene:
     def call(self, flats):
         def realize(value):
             if isinstance(value, Plan):
-                index = realize(value.index)
+                index = realize(value.indices)
                 return tensieve.index_plan(index, value.size, negative=value.negative)
             if isinstance(value, np.dtype):
                 return self.kind.dtype(value.name)
@@ -125,7 +119,7 @@ class Scene:
         for tensor, expected, out in zip(tensors, self.results, self.outs, strict=bool(tensors)):
             assert (tensor is None) == (expected is None)
             if tensor is not None:
-                check(found := self.kind.get(tensor), expected)
+                NumPy().check(found := self.kind.get(tensor), expected)
             if out and prod(out.shape):
                 out.of(NumPy(), images[out.block])[...] = found
         for block, image in images.items():

@@ -10,19 +10,21 @@ from pathlib import Path
 import pytest
 
 import tensieve
+from catalogue import BENCHMARKS
+from catalogue.bounds import nearest, sum_to
 
 torch = pytest.importorskip("torch")
 
 from bench import __main__ as command  # noqa: E402
-from bench import measure, reference  # noqa: E402
+from bench import measure  # noqa: E402
+from bench.check import all_hold  # noqa: E402
 from bench.contestant import Contestant  # noqa: E402
 from bench.inputs import Inputs  # noqa: E402
 from bench.machine import Machine  # noqa: E402
 from bench.measure import measure_row  # noqa: E402
 from bench.modes import sweep  # noqa: E402
-from bench.operations import OPERATIONS, every_operation  # noqa: E402
 from bench.timing import Entrant, race  # noqa: E402
-from bench.workloads import narrowed, row_name, suite  # noqa: E402
+from bench.workloads import every_operation, narrowed, row_name, suite  # noqa: E402
 
 ROOT = Path(__file__).parents[2]
 TINY = ["--cap", "6", "--budget", "0.0001"]
@@ -80,7 +82,7 @@ def test_floors_of_the_headline_rows():
     for workload in narrowed(suite("cuda"), ["headline"]):
         inputs = Inputs(workload, "meta")
         inputs.density = workload.density
-        moved = (inputs.apply(OPERATIONS[op].floor_bytes) for op in workload.ops)
+        moved = map(inputs.floor_bytes, workload.ops)
         floors[workload.name] = tuple(round(size / 3005e6, 2) for size in moved)
     assert floors == FLOORS
 
@@ -112,15 +114,14 @@ def test_sweep_points_are_distinct_and_of_one_size():
     assert Inputs(points[1].capped(6), "cpu").x.data_ptr() % 4 == 2
 
 
-@pytest.mark.parametrize("op", OPERATIONS)
+@pytest.mark.parametrize("op", BENCHMARKS)
 def test_one_wrong_element_is_refused(op, monkeypatch, tmp_path):
     (workload,) = narrowed(every_operation("tiny", 8, 8), [op])
     machine = Machine("cpu", threads=1, budget=1e-4, build=tmp_path)
     inputs = Inputs(workload, "cpu")
     assert not measure_row(op, inputs, machine, {}).failure
 
-    name = "index_add" if op in ("index_add_planned", "index_add_in_place") else op
-    name = name.removeprefix("strided_")
+    name = BENCHMARKS[op][0].name
     right = getattr(tensieve, name)
 
     def wrong(*arguments, **options):
@@ -133,6 +134,17 @@ def test_one_wrong_element_is_refused(op, monkeypatch, tmp_path):
     row = measure_row(op, inputs, machine, {})
     assert "differs" in row.failure
     assert not row.seconds
+
+
+@pytest.mark.parametrize("op", BENCHMARKS)
+def test_a_reference_stays_on_the_device_of_its_inputs(op, monkeypatch):
+    """Without a GPU: a tensor made elsewhere lands on "meta", and none may pass through NumPy."""
+    (workload,) = narrowed(every_operation("tiny", 8, 8), [op])
+    arguments = Inputs(workload, "cpu").arguments(op)
+    monkeypatch.delattr(torch.Tensor, "__array__")
+    with torch.device("meta"):
+        results = BENCHMARKS[op][0].expected(arguments)
+    assert all(nearest(result).is_cpu for result in results if result is not None)
 
 
 def test_a_hopeless_form_is_not_run(monkeypatch, tmp_path):
@@ -173,11 +185,11 @@ def test_close_entrants_get_more_turns_whoever_leads(seconds, turns, monkeypatch
 
 def test_bounds_allow_one_rounding_and_no_more():
     terms = torch.tensor([256, 1, 1, 1], dtype=torch.bfloat16)
-    bounds = reference.summed(terms.repeat(2), ())  # 518, midway between two bfloat16 numbers
-    held = [n for n in range(508, 532, 4) if bounds.hold(terms.new_tensor(n))]
+    bounds = sum_to(terms.repeat(2), ())  # 518, midway between two bfloat16 numbers
+    held = [n for n in range(508, 532, 4) if all_hold([bounds], [terms.new_tensor(n)])]
     assert held == [516, 520]
-    assert not bounds.hold(terms.new_tensor(math.nan))
-    assert not bounds.hold(torch.tensor(516.0))
+    assert not all_hold([bounds], [terms.new_tensor(math.nan)])
+    assert not all_hold([bounds], [torch.tensor(516.0)])
 
 
 def test_a_wrong_result_fails_the_run(bench, monkeypatch):
@@ -239,21 +251,15 @@ def test_peers_compute_the_same_thing(peer, tmp_path):
     ("arguments", "figure"),
     [
         (["sweep", "--rows", "*/width-3/*/large", "*/density-1/*", "*-to-021/*"], "summary"),
-        (["overhead"], "tensieve.torch"),
+        (["small", "--rows", "differentiable"], "differentiable"),
         (["scaling"], "masked_select"),
         (["loss"], "tensieve target_log_prob, in place"),
         (["alternate"], "log_softmax/128x1024"),
     ],
-    ids=["sweep", "overhead", "scaling", "loss", "alternate"],
+    ids=["sweep", "differentiable", "scaling", "loss", "alternate"],
 )
 def test_modes(bench, arguments, figure, device):
     assert all(n >= 0 for n in flattened(bench(*arguments, device=device)["figures"][figure]))
-
-
-def test_overhead_in_paddle(bench):
-    pytest.importorskip("paddle")
-    figures = bench("overhead", "--peers", "paddle")["figures"]["tensieve.paddle"]
-    assert min(flattened(figures)) > 0
 
 
 def test_jit(tmp_path):
@@ -275,7 +281,7 @@ def test_small_calls_cover_every_operation(bench, device):
     report = bench("small", device=device)
     rows = report["rows"]
     timed = {row["name"] for row in rows if row["seconds"].keys() == {"tensieve", "eager"}}
-    assert timed >= {f"{op}/small" for op in OPERATIONS}
+    assert timed >= {f"{op}/small" for op in BENCHMARKS}
 
 
 @pytest.mark.parametrize("device", DEVICES)

@@ -1,8 +1,9 @@
 import numpy as np
 import pytest
 
-import model
 import tensieve
+from catalogue import copies
+from catalogue.bounds import nearest
 from kinds import ADDED, MOVED, random_bits, sample
 
 
@@ -79,7 +80,8 @@ def test_expand_refuses_a_shape(kind, shape):
 def test_expand_grad(kind, dtype):
     grad = sample((3, 4, 5), dtype)
     for shape in [(), (5,), (4, 1), (3, 1, 5), (3, 4, 5)]:
-        kind.check(tensieve.expand_grad(kind.put(grad), shape), model.sum_to(grad, shape))
+        expected = nearest(copies.expand_grad(grad, shape))
+        kind.check(tensieve.expand_grad(kind.put(grad), shape), expected)
 
 
 def test_expand_grad_of_nothing_is_zero(kind):

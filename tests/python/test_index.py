@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-import model
 import tensieve
+from catalogue import indices as reference
 from kinds import ADDED, FLOATS, MOVED, normal, random_bits, sample
 
 INDEX = np.array([2, 0, -1, 2, 3, -4])
@@ -32,24 +32,24 @@ def test_adding(kind, dtype):
     x, source, alpha = sample((3, 4), dtype), sample((3, 6), dtype, 1), 1 + (dtype != "bool")
     index = kind.put(INDEX)
     added = tensieve.index_add(kind.put(x), index, kind.put(source), 1, alpha=alpha)
-    kind.check(added, model.index_add(x, INDEX, source, 1, alpha))
+    kind.check(added, reference.index_add(x, INDEX, source, 1, alpha=alpha))
     x_grad = tensieve.index_select_grad(kind.put(source), index, (3, 4), 1)
-    kind.check(x_grad, model.index_add(np.zeros_like(x), INDEX, source, 1))
+    kind.check(x_grad, reference.index_add(np.zeros_like(x), INDEX, source, 1))
     source_grad = tensieve.index_add_grad(kind.put(x), index, 1, alpha=alpha)
     kind.check(source_grad, (x.take(INDEX, 1) * alpha).astype(dtype))
 
 
 @pytest.mark.parametrize("negative", ["wrap", "skip"])
 def test_each_form_of_index(kind, indices, negative):
-    x, source, skip = normal((4, 3)), normal((6, 3), seed=1), negative == "skip"
+    x, source = normal((4, 3)), normal((6, 3), seed=1)
     index, options = indices(INDEX, 4, negative=negative), {"negative": negative}
-    selected = model.index_select(x, INDEX, 0, skip)
+    selected = reference.index_select(x, INDEX, **options)
     kind.check(tensieve.index_select(kind.put(x), index, **options), selected)
     kind.check(tensieve.index_add_grad(kind.put(x), index, alpha=2, **options), 2 * selected)
     added = tensieve.index_add(kind.put(x), index, kind.put(source), **options)
-    kind.check(added, model.index_add(x, INDEX, source, 0, skip=skip))
+    kind.check(added, reference.index_add(x, INDEX, source, **options))
     x_grad = tensieve.index_select_grad(kind.put(source), index, x.shape, **options)
-    kind.check(x_grad, model.index_add(np.zeros_like(x), INDEX, source, 0, skip=skip))
+    kind.check(x_grad, reference.index_add(np.zeros_like(x), INDEX, source, **options))
 
 
 @pytest.mark.parametrize(("value", "negative"), [(-6, "wrap"), (5, "wrap"), (-1, "error")])
@@ -158,7 +158,7 @@ def test_the_bits_are_the_same_on_every_device_and_with_any_threads(
 ):
     index = np.random.default_rng(0).zipf(1.3, 20_000) % 50
     x, source = normal((50, width), dtype), normal((len(index), width), dtype, seed=1)
-    expected = model.index_add(x, index, source, 0, alpha=0.3)
+    expected = reference.index_add(x, index, source, 0, alpha=0.3)
     for threads in (1, 2, 7):
         set_threads(threads)
         added = tensieve.index_add(kind.put(x), kind.put(index), kind.put(source), alpha=0.3)

@@ -1,14 +1,28 @@
 import numpy as np
 import pytest
 
-import model
 import tensieve
+from catalogue import log_probs
 from kinds import FLOATS, normal
 
 INF, NAN = np.inf, np.nan
 TARGET = np.array([[0, 6, 3], [2, 2, 5]])
 MASK = np.isin(np.arange(7), [1, 4])
 CLOSE = 1e-5
+
+
+def exactly(logits, **options):
+    """(log_prob, entropy)"""
+    results = log_probs.target_log_prob(logits.astype("float64"), TARGET, entropy=True, **options)
+    return [result.nearest for result in results[:2]]
+
+
+def finite_differences(function, x, step=1e-5):
+    """The gradient of a scalar function."""
+    x = x.astype(np.float64)
+    nudges = step * np.eye(x.size).reshape(x.size, *x.shape)
+    slopes = [(function(x + nudge) - function(x - nudge)) / (2 * step) for nudge in nudges]
+    return np.reshape(slopes, x.shape)
 
 
 @pytest.mark.parametrize("dtype", FLOATS)
@@ -27,7 +41,7 @@ def test_log_probabilities_and_their_gradient(kind, dtype, form):
     inputs = kind.put(logits), kind.put(TARGET)
 
     result = tensieve.target_log_prob(*inputs, entropy=True, **options)
-    log_prob, entropy = model.target_log_prob(logits, TARGET, **plain)
+    log_prob, entropy = exactly(logits, **plain)
     assert {part.dtype for part in result} == {kind.dtype(computing)}
     kind.check(result.log_prob, log_prob, CLOSE)
     kind.check(result.entropy, entropy, CLOSE)
@@ -35,9 +49,7 @@ def test_log_probabilities_and_their_gradient(kind, dtype, form):
     grad = tensieve.target_log_prob_grad(
         kind.put(weights[0]), *inputs, result.stats, entropy_grad=kind.put(weights[1]), **options
     )
-    expected = model.finite_differences(
-        lambda x: (weights * model.target_log_prob(x, TARGET, **plain)).sum(), logits
-    )
+    expected = finite_differences(lambda x: (weights * exactly(x, **plain)).sum(), logits)
     assert grad.dtype == kind.dtype(dtype)
     kind.check(grad, expected, {"float16": 2**-10, "bfloat16": 2**-7}.get(dtype, CLOSE))
 
@@ -58,7 +70,7 @@ def test_the_gradient_of_the_entropy_alone_in_place(kind):
     stats = tensieve.target_log_prob(logits, None, entropy=True).stats
     upstream = kind.put(np.broadcast_to(np.float32(1), (2, 3)))
     tensieve.target_log_prob_grad(None, logits, None, stats, entropy_grad=upstream, out=logits)
-    expected = model.finite_differences(lambda x: model.target_log_prob(x, TARGET)[1].sum(), values)
+    expected = finite_differences(lambda x: exactly(x)[1].sum(), values)
     kind.check(logits, expected, CLOSE)
 
 

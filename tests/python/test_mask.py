@@ -1,8 +1,9 @@
 import numpy as np
 import pytest
 
-import model
 import tensieve
+from catalogue import masks
+from catalogue.bounds import nearest
 from kinds import ADDED, MOVED, random_bits, sample
 
 MASK = sample((4, 1, 9), "bool")
@@ -13,25 +14,25 @@ def test_moving_keeps_every_bit(kind, dtype):
     x, other = random_bits((5, 9), dtype), random_bits((4, 5, 9), dtype, seed=1)
     arguments = kind.put(x), kind.put(MASK)
     kind.check(tensieve.masked_fill(*arguments, kind.put(other)), np.where(MASK, other, x))
-    kind.check(tensieve.masked_select(*arguments), model.masked_select(x, MASK))
+    kind.check(tensieve.masked_select(*arguments), masks.masked_select(x, MASK))
     scattered = tensieve.masked_scatter(*arguments, kind.put(other.T))
-    kind.check(scattered, model.masked_scatter(x, MASK, other.T))
+    kind.check(scattered, masks.masked_scatter(x, MASK, other.T))
 
 
 @pytest.mark.parametrize("dtype", ADDED)
 def test_gradients(kind, dtype):
     grad, mask = sample((4, 5, 9), dtype), kind.put(MASK)
-    x_grad, value_grad = model.masked_fill_grad(grad, MASK, (5, 9), (4, 1, 1))
-    selected = model.masked_select(grad, MASK)
+    x_grad, value_grad = map(nearest, masks.masked_fill_grad(grad, MASK, (5, 9), (4, 1, 1)))
+    selected = masks.masked_select(grad, MASK)
 
     found = tensieve.masked_fill_grad(kind.put(grad), mask, (5, 9), (4, 1, 1))
     kind.check(found[0], x_grad)
     kind.check(found[1], value_grad)
     found = tensieve.masked_scatter_grad(kind.put(grad), mask, (5, 9), (20, 10))
     kind.check(found[0], x_grad)
-    kind.check(found[1], model.padded(selected, 200).reshape(20, 10))
+    kind.check(found[1], masks.pad_to(selected, 200).reshape(20, 10))
     found = tensieve.masked_select_grad(kind.put(selected), mask, (5, 9))
-    kind.check(found, model.masked_select_grad(selected, MASK, (5, 9)))
+    kind.check(found, nearest(masks.masked_select_grad(selected, MASK, (5, 9))))
 
 
 @pytest.mark.parametrize("dtype", ["int8", "uint8"])
@@ -137,7 +138,7 @@ def test_padded_selection(kind, size):
     x, mask = kind.put([1, 2, 3, 4], "int16"), kind.put([True, True, False, True])
     for options in ({}, {"fill_value": -7}):
         values, count = tensieve.masked_select_padded(x, mask, size, **options)
-        kind.check(values, model.padded(np.int16([1, 2, 4]), size, **options))
+        kind.check(values, masks.pad_to(np.int16([1, 2, 4]), size, **options))
         kind.check(count, np.int64(3))
     grad = tensieve.masked_select_grad(values, mask, (4,), padded=True)
     kind.check(grad, {0: [0, 0, 0, 0], 2: [1, 2, 0, 0]}.get(size, [1, 2, 0, 4]))

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import tensieve
-from bounds import limits_of
+from catalogue.bounds import limits_of
 from kinds import NumPy
 
 

@@ -17,8 +17,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-import model
 import tensieve
+from catalogue import indices
 from kinds import MOVED, normal, run_python, run_script
 
 ROOT = Path(__file__).parents[2]
@@ -130,7 +130,7 @@ def test_concurrent_callers(kind):
         with pytest.raises(ValueError, match=f"axis.* {seed + 2}"):
             tensieve.index_add(*inputs, seed + 2)
         for result in results:
-            kind.check(result, model.index_add(x, index, x, 0))
+            kind.check(result, indices.index_add(x, index, x, 0))
 
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(work, range(8)))

@@ -3,10 +3,10 @@
 import numpy as np
 import pytest
 
-import bounds
 import tensieve
-from kinds import FLOATS
-from problems import ROW_FORMS, Draw
+from catalogue import copies, log_probs, softmaxes
+from catalogue.arrays import adding_type
+from catalogue.samples import FLOATS, ROW_FORMS, Draw
 
 each_row = pytest.mark.parametrize("form", ROW_FORMS)
 each_type = pytest.mark.parametrize("dtype", FLOATS)
@@ -24,16 +24,14 @@ def test_the_error_of_a_long_row(kind, form, dtype):
     draw = Draw([ROW_FORMS.index(form), FLOATS.index(dtype)])
     x = draw.rows((1, 50_000 + draw.below(1000)), dtype, form=form)
     target, logits = x.astype(np.float64).argmax(-1), kind.put(x)
-    wide = bounds.computing_type(dtype)
-    y = tensieve.log_softmax(logits, dtype=kind.dtype(wide.name))
-    bounds.log_softmax(x, -1, False, wide).check(kind.get(y))
+    wide = adding_type(dtype)
+    y = tensieve.log_softmax(logits, dtype=kind.dtype(wide))
+    kind.check(y, softmaxes.log_softmax(x, dtype=wide))
 
-    rows = bounds.Rows(x, False, 0.7, False)
-    found = tensieve.target_log_prob(logits, kind.put(target), temperature=0.7, entropy=True)
-    for tensor, expected in zip(
-        found, (rows.log_prob(target), rows.entropy(), rows.stats(True)), strict=True
-    ):
-        expected.check(kind.get(tensor))
+    options = {"temperature": 0.7, "entropy": True}
+    found = tensieve.target_log_prob(logits, kind.put(target), **options)
+    for pair in zip(found, log_probs.target_log_prob(x, target, **options), strict=True):
+        kind.check(*pair)
 
 
 @pytest.mark.parametrize("shape", [(1 << 20,), (1 << 18, 3), (3, 1 << 18)])
@@ -41,7 +39,7 @@ def test_the_error_of_a_long_sum(kind, shape):
     """A plain loop's roundings of a tenth all go one way."""
     terms = np.full(shape, 0.1, "float32")
     kept = tuple(extent if extent == 3 else 1 for extent in shape)
-    bounds.sum_to(terms, kept).check(kind.get(tensieve.expand_grad(kind.put(terms), kept)))
+    kind.check(tensieve.expand_grad(kind.put(terms), kept), copies.expand_grad(terms, kept))
 
 
 def row_results(kind, x, grad, target, offset):

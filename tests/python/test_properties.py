@@ -1,12 +1,12 @@
-"""Every operation with random shapes, types, layouts, overlap and options, against the model."""
+"""Each operation against its reference, with random shapes, types, layouts, overlap and options."""
 
 import zlib
 
 import numpy as np
 import pytest
 
-import problems
-from calls import CALLS
+from catalogue import OPERATIONS
+from catalogue.samples import Draw
 from device_arrays import ON_THE_EXAMPLE
 from kinds import NumPy
 from scene import Scene
@@ -15,15 +15,15 @@ from scene import Scene
 OPENCL_TYPES = ["float32"]
 
 
-@pytest.mark.parametrize("name", CALLS)
+@pytest.mark.parametrize("name", OPERATIONS)
 def test_random_problems(any_kind, name, pytestconfig):
     types = OPENCL_TYPES if any_kind.device == "opencl:0" else any_kind.types
     rounds = pytestconfig.getoption("rounds") // (1 if isinstance(any_kind, NumPy) else 4)
     ran = 0
     for number in range(rounds):
-        draw = problems.Draw([zlib.crc32(name.encode()), number], types)
+        draw = Draw([zlib.crc32(name.encode()), number], types)
         with np.errstate(all="ignore"):
-            scene = Scene(any_kind, draw, name, getattr(problems, name)(draw))
+            scene = Scene(any_kind, draw, OPERATIONS[name])
             try:
                 ran += scene.run()
             except Exception as error:

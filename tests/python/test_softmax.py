@@ -1,14 +1,18 @@
 import numpy as np
 import pytest
 
-import model
 import tensieve
+from catalogue import softmaxes
 from kinds import FLOATS, normal, sample
 
 INF, NAN = np.inf, np.nan
 # One rounding to the type, or the promised 16 eps of the computing type.
 TOLERANCE = {"float16": 2**-10, "bfloat16": 2**-7, "float32": 2**-19, "float64": 2**-48}
 SINGLE = TOLERANCE["float32"]
+
+
+def exactly(name, *arguments, **options):
+    return getattr(softmaxes, name)(*arguments, **options, dtype="float64").nearest
 
 
 @pytest.mark.parametrize("dtype", FLOATS)
@@ -19,8 +23,8 @@ def test_log_softmax_and_its_gradient(kind, dtype, axis, masked):
     options = {"mask": kind.put(mask) if masked else None}
     y = tensieve.log_softmax(kind.put(x), axis, **options)
     assert y.dtype == kind.dtype(dtype)
-    kind.check(y, model.log_softmax(x, axis, mask & masked), TOLERANCE[dtype])
-    expected = model.log_softmax_grad(kind.get(y), grad, axis, mask & masked)
+    kind.check(y, exactly("log_softmax", x, axis, mask=mask & masked), TOLERANCE[dtype])
+    expected = exactly("log_softmax_grad", kind.get(y), grad, axis, mask=mask & masked)
     x_grad = tensieve.log_softmax_grad(y, kind.put(grad), axis, **options)
     kind.check(x_grad, expected, TOLERANCE[dtype])
 
@@ -34,10 +38,10 @@ def test_a_result_of_another_type(kind, narrow):
         {"out": kind.full((3, 5), 0)},
     ):
         y = tensieve.log_softmax(kind.put(x), **options)
-        kind.check(y, model.log_softmax(x), SINGLE)
+        kind.check(y, exactly("log_softmax", x), SINGLE)
     x_grad = tensieve.log_softmax_grad(y, kind.put(grad), dtype=kind.dtype(narrow))
     assert x_grad.dtype == kind.dtype(narrow)
-    kind.check(x_grad, model.log_softmax_grad(kind.get(y), grad), TOLERANCE[narrow])
+    kind.check(x_grad, exactly("log_softmax_grad", kind.get(y), grad), TOLERANCE[narrow])
 
 
 def test_types_that_are_refused(kind):
@@ -55,7 +59,7 @@ def test_types_that_are_refused(kind):
 def test_in_place(kind):
     x, grad = normal((3, 40)), normal((3, 40), seed=1)
     y = kind.put(x)
-    kind.check(tensieve.log_softmax(y, out=y), model.log_softmax(x), SINGLE)
+    kind.check(tensieve.log_softmax(y, out=y), exactly("log_softmax", x), SINGLE)
     expected = kind.get(tensieve.log_softmax_grad(y, kind.put(grad)))
     for overwritten in (0, 1):
         inputs = tensieve.contiguous(y), kind.put(grad)

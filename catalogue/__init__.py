@@ -1,0 +1,22 @@
+"""One entry for each plain call, which feeds both the Python tests and the benchmark.
+
+An entry is an `Operation` at the top level of its family's module; entry.py describes its parts.
+The catalogue imports NumPy and no other framework, and shares no code with the library.
+"""
+
+from . import copies, indices, log_probs, masks, softmaxes
+from .entry import Operation
+
+OPERATIONS = {
+    entry.name: entry
+    for family in (copies, masks, indices, softmaxes, log_probs)
+    for entry in vars(family).values()
+    if isinstance(entry, Operation)
+}
+
+# By the name that a workload lists in its `ops`.
+BENCHMARKS = {
+    benchmark.name or operation.name: (operation, benchmark)
+    for operation in OPERATIONS.values()
+    for benchmark in operation.benchmarks
+}
