@@ -28,6 +28,10 @@ tsv_kernel_function find_kernel(int32_t, tsv_kernel kernel, tsv_dtype) {
   case TSV_KERNEL_LOG_SOFTMAX_GRAD: return enter<tsv_softmax_plan, log_softmax_grad>;
   case TSV_KERNEL_TARGET_LOG_PROB: return enter<tsv_log_prob_plan, target_log_prob>;
   case TSV_KERNEL_TARGET_LOG_PROB_GRAD: return enter<tsv_log_prob_plan, target_log_prob_grad>;
+  case TSV_KERNEL_SOFTMAX: return enter<tsv_softmax_plan, weighted_softmax>;
+  case TSV_KERNEL_SOFTMAX_GRAD: return enter<tsv_softmax_plan, softmax_grad>;
+  case TSV_KERNEL_LOGSUMEXP: return enter<tsv_softmax_plan, logsumexp>;
+  case TSV_KERNEL_LOGSUMEXP_GRAD: return enter<tsv_softmax_plan, weighted_softmax>;
   default: return nullptr;
   }
 }

@@ -24,6 +24,10 @@ tsv_status index_add(const Call &call, const tsv_index_add_plan &plan);
 
 tsv_status log_softmax(const Call &call, const tsv_softmax_plan &plan);
 tsv_status log_softmax_grad(const Call &call, const tsv_softmax_plan &plan);
+// softmax; or, given `grad`, the gradient of logsumexp.
+tsv_status weighted_softmax(const Call &call, const tsv_softmax_plan &plan);
+tsv_status softmax_grad(const Call &call, const tsv_softmax_plan &plan);
+tsv_status logsumexp(const Call &call, const tsv_softmax_plan &plan);
 tsv_status target_log_prob(const Call &call, const tsv_log_prob_plan &plan);
 tsv_status target_log_prob_grad(const Call &call, const tsv_log_prob_plan &plan);
 

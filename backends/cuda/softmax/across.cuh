@@ -9,9 +9,9 @@ namespace tsv::softmax {
 constexpr int kAcrossThreads = 256;
 
 struct AcrossLayout {
-  int block_rows;                   // a power of two; the tile is [column][block_rows]
-  bool fetches_packs, writes_packs; // of kPackedRows neighbours, where the operands allow
-  int states_offset, board_offset;  // in shared memory, after the tile
+  int block_rows;                            // a power of two; the tile is [column][block_rows]
+  bool fetches_packs, writes_packs;          // of kPackedRows neighbours, where the operands allow
+  int y_offset, states_offset, board_offset; // in shared memory, after the tile of `x`
 };
 
 template <typename In>
@@ -48,16 +48,23 @@ struct Strip {
   Share share;
   int rows;
   In *tile;
+  In *y_tile; // if the operation sums products
   Row *states;
 
   template <int N>
-  __device__ void fetch_tile() const {
+  __device__ void fetch_tiles() const {
+    fetch_tile<N>(tile, op.x, kX);
+    if constexpr (Op::kSumsProducts) fetch_tile<N>(y_tile, op.y, kY);
+  }
+
+  template <int N>
+  __device__ void fetch_tile(In *into, const In *operand, int which) const {
     each_pack<N>([&](int row, const typename Op::Place &place, Crew crew) {
-      const In *x = op.x + op.start(place, kX);
+      const In *x = operand + op.start(place, which);
       const auto to = [&](int column) {
-        return reinterpret_cast<Stored<In, N> *>(tile + column * rows + row);
+        return reinterpret_cast<Stored<In, N> *>(into + column * rows + row);
       };
-      const auto from = [&](int column) { return x + column * op.steps[kX]; };
+      const auto from = [&](int column) { return x + column * op.steps[which]; };
       if (const unsigned ignored = ignored_rows<N>(place))
         return fetch_rows(row, ~ignored & ((1u << N) - 1), x, crew);
       if constexpr (N > 1 && sizeof(In) == 2)
@@ -82,8 +89,11 @@ struct Strip {
       Batch<Real, N> batch;
       batch.keep_first(count - first);
 #pragma unroll
-      for (int i = 0; i < N; ++i)
-        batch.of[i] = widen(x[first + i < count ? i * step : 0]);
+      for (int i = 0; i < N; ++i) {
+        const int at = first + i < count ? i * step : 0;
+        batch.of[i] = widen(x[at]);
+        if constexpr (Op::kSumsProducts) batch.of[i] *= widen(x[at + (y_tile - tile)]);
+      }
       if (op.mask)
         batch.left_out |= masked<N>(place, crew.lane + first * crew.lanes,
                                     crew.lanes * op.steps[kMask], count - first);
@@ -94,7 +104,7 @@ struct Strip {
 
   template <int N>
   __device__ void write() const {
-    constexpr int kInFlight = !Op::kReadsY ? 1 : N == 1 ? 8 : 4;
+    constexpr int kInFlight = !kStreamsY<Op> ? 1 : N == 1 ? 8 : 4;
     each_pack<N>([&](int row, const typename Op::Place &place, Crew crew) {
       Row own[N];
 #pragma unroll
@@ -105,7 +115,9 @@ struct Strip {
 #pragma unroll 1
       for (int first = crew.lane; first < share.length; first += kInFlight * crew.lanes) {
         Stored<In, N> ys[kInFlight] = {};
-        if constexpr (Op::kReadsY)
+        if constexpr (Op::kSumsProducts)
+          ys[0] = *reinterpret_cast<const Stored<In, N> *>(y_tile + first * rows + row);
+        if constexpr (kStreamsY<Op>)
           load_packs(ys, [&](int k) {
             const int column = first + k * crew.lanes;
             return y + (column < share.length ? column : first) * op.steps[kY];
@@ -190,12 +202,16 @@ __global__ void __launch_bounds__(kAcrossThreads, sizeof(typename Op::Real) == 8
   constexpr int kN = kPackedRows<typename Op::In>;
   const Share share = take_share(op, parts);
   const Strip<Op> strip = {
-      op, share, layout.block_rows, reinterpret_cast<typename Op::In *>(shared_memory()),
+      op,
+      share,
+      layout.block_rows,
+      reinterpret_cast<typename Op::In *>(shared_memory()),
+      reinterpret_cast<typename Op::In *>(shared_memory() + layout.y_offset),
       reinterpret_cast<typename Op::Row *>(shared_memory() + layout.states_offset)};
   if (layout.fetches_packs)
-    strip.template fetch_tile<kN>();
+    strip.template fetch_tiles<kN>();
   else
-    strip.template fetch_tile<1>();
+    strip.template fetch_tiles<1>();
   await_tiles(kAcrossThreads);
 
   const Spread spread(strip.rows);
@@ -253,7 +269,8 @@ struct StripShape {
 template <typename Op>
 StripShape<Op> shape_strip(const Device &device, const Op &op) {
   constexpr int kBytes = sizeof(typename Op::In);
-  const int64_t row_bytes = op.width * kBytes, all_rows = power_of_two_at_least(op.rows.count);
+  const int64_t row_bytes = op.width * kStagedBytes<Op>,
+                all_rows = power_of_two_at_least(op.rows.count);
   const auto rows_in = [&](int64_t bytes) {
     return std::min(power_of_two_at_least(bytes / row_bytes + 1) / 2, all_rows);
   };
@@ -286,11 +303,15 @@ tsv_status launch_across(const Call &call, const Op &op) {
 
   AcrossLayout layout = {};
   layout.block_rows = static_cast<int>(rows);
+  const auto comes_in_packs = [&](const typename Op::In *operand, int which) {
+    return packs_across<kN>(op, which) && (sizeof *operand == 2 || starts_pack<kN>(operand));
+  };
   layout.fetches_packs =
-      rows >= kN && packs_across<kN>(op, kX) && (sizeof *op.x == 2 || starts_pack<kN>(op.x));
-  layout.writes_packs = rows >= kN && (!op.y || packs_across<kN>(op, kY)) &&
+      rows >= kN && comes_in_packs(op.x, kX) && (!Op::kSumsProducts || comes_in_packs(op.y, kY));
+  layout.writes_packs = rows >= kN && (!kStreamsY<Op> || packs_across<kN>(op, kY)) &&
                         packs_across<kN>(op, kOut) && starts_pack<kN>(op.out);
-  layout.states_offset = tile_bytes(elements, sizeof(typename Op::In));
+  layout.y_offset = tile_bytes(elements, sizeof(typename Op::In));
+  layout.states_offset = layout.y_offset * (Op::kSumsProducts ? 2 : 1);
   layout.board_offset = layout.states_offset + tile_bytes(rows, sizeof(typename Op::Row));
   const size_t shared_bytes =
       layout.board_offset + across_team(threads, layout.block_rows).board_bytes(parts);

@@ -121,8 +121,11 @@ __device__ auto sum_elements(const Op &op, NarrowTiles<Op> row, Twisted own,
     Batch<Real, N> batch;
     batch.keep_first(left);
 #pragma unroll
-    for (int i = 0; i < N; ++i)
-      batch.of[i] = widen(row.x[(i * own.spacing) ^ own.twist]);
+    for (int i = 0; i < N; ++i) {
+      const int column = (i * own.spacing) ^ own.twist;
+      batch.of[i] = widen(row.x[column]);
+      if constexpr (Op::kSumsProducts) batch.of[i] *= widen(row.y[column]);
+    }
     if (op.mask) {
 #pragma unroll
       for (int i = 0; i < N; ++i)

@@ -1,5 +1,5 @@
-// What the regimes know of an operation. Each of the four sums along a row, or maps its elements,
-// or does one and then the other. An operation derives from Operation, and supplies:
+// What the regimes know of an operation. Each sums along a row, or maps its elements, or does one
+// and then the other. An operation derives from Operation, and supplies:
 //
 //   Sums                       PlainSum or ExpSums of `x`; NoSums if it only maps
 //   Row                        what a thread keeps about a row
@@ -9,7 +9,8 @@
 //   open(place)                makes the Row
 //   close(row, place, sums)    hands it the sums of the whole row
 //   result(row, x, y, column)  an element of `out`, with `column` counted from place.first
-//   kWrites, kReadsY           whether there is an `out`, and a `y`
+//   kWrites, kReadsY           whether `out`, and `y`, run along the rows
+//   kSumsProducts              whether it sums x * y, and so keeps both in shared memory
 //   kLeftOut                   the element of `out` where the mask is true
 #pragma once
 
@@ -42,6 +43,7 @@ struct Operation {
   static constexpr int kOperands = Operands;
   static constexpr bool kWrites = true;
   static constexpr bool kReadsY = false;
+  static constexpr bool kSumsProducts = false;
 
   const In *x;
   const In *y;
@@ -88,6 +90,14 @@ struct Operation {
 
 template <typename Op>
 constexpr bool kHasSums = !std::is_same_v<typename Op::Sums, NoSums>;
+
+// Whether `y` is only needed for the results, and so can come straight from device memory.
+template <typename Op>
+constexpr bool kStreamsY = Op::kReadsY && !Op::kSumsProducts;
+
+// The shared memory that one element takes in the tiles of `x` and `y`.
+template <typename Op>
+constexpr int kStagedBytes = sizeof(typename Op::In) * (Op::kSumsProducts ? 2 : 1);
 
 template <typename T>
 __device__ auto widen(T value) {

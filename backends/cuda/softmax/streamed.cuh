@@ -13,7 +13,7 @@ template <typename Op, typename In, typename Real>
 __device__ auto sum_stream(RowTiles<In> part, Crew crew, Scaling<Real> scaling) {
   constexpr int kN = kPerVector<In>;
   const int inner = max(part.length / kN - 3, 0) * kN;
-  const RowTiles<In> middle = {part.x + kN, part.mask ? part.mask + kN : nullptr, inner};
+  const RowTiles<In> middle = {part.x + kN, nullptr, part.mask ? part.mask + kN : nullptr, inner};
   auto sums = sum_vectors<Op, true>(middle, crew, scaling);
   const int column = crew.lane < kN ? crew.lane : crew.lane + inner;
   if (column < part.length)
@@ -28,7 +28,7 @@ __global__ void __launch_bounds__(kStreamedThreads, resident_blocks<Op>(kStreame
   const Share share = take_share(op, parts);
   const Crew crew = {static_cast<int>(threadIdx.x), static_cast<int>(blockDim.x)};
   const auto place = op.place(share.group, share.first, crew.lane == 0);
-  const RowTiles<typename Op::In> part = {op.x + op.start(place, kX),
+  const RowTiles<typename Op::In> part = {op.x + op.start(place, kX), nullptr,
                                           op.mask ? op.mask + op.start(place, kMask) : nullptr,
                                           op.ignores(place.at) ? 0 : share.length};
   auto row = op.open(place);

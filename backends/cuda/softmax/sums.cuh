@@ -121,7 +121,8 @@ struct PlainSum {
 
 // With t = (x - max) * factor, the sums of 2^t and of t * 2^t. While `max` is -inf those would be
 // 0, and `sum` is instead positive if any value was kept: a row of -inf is not one left out whole.
-template <typename Real>
+// +inf makes `sum` NaN, as NaN does; or, with KeepsInfinity, +inf unless the row also holds NaN.
+template <typename Real, bool KeepsInfinity = false>
 struct ExpSums {
   Real max = -INFINITY;
   Real sum = 0;
@@ -132,7 +133,7 @@ struct ExpSums {
     batch.replace_left_out(-INFINITY);
     raise_max(fmax(max, batch.tree(Larger{})), scaling);
     const bool vanishes = max == -INFINITY;
-    const Real origin = vanishes ? 0 : max;
+    const Real origin = (KeepsInfinity ? isinf(max) : vanishes) ? 0 : max;
     Batch<Real, N> powers;
 #pragma unroll
     for (int i = 0; i < N; ++i) {

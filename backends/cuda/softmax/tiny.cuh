@@ -32,7 +32,7 @@ struct TinyRow {
     batch.keep_first(width);
 #pragma unroll
     for (int i = 0; i < N; ++i)
-      batch.of[i] = widen(x[i]);
+      batch.of[i] = Op::kSumsProducts ? widen(x[i]) * widen(y[i]) : widen(x[i]);
     if (op.mask) batch.left_out |= bits_where_set(mask);
     auto state = op.open(place);
     if constexpr (kHasSums<Op>) {
@@ -43,7 +43,7 @@ struct TinyRow {
     if constexpr (Op::kWrites) {
 #pragma unroll
       for (int i = 0; i < N; ++i)
-        batch.of[i] = op.result(state, batch.of[i], Op::kReadsY ? widen(y[i]) : 0, i);
+        batch.of[i] = op.result(state, widen(x[i]), Op::kReadsY ? widen(y[i]) : 0, i);
       if (op.mask) batch.replace_left_out(Op::kLeftOut);
       auto *out = op.out + place.at[kOut];
 #pragma unroll

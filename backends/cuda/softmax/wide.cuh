@@ -9,8 +9,8 @@ namespace tsv::softmax {
 constexpr int kMaxThreads = 512;
 
 struct WideLayout {
-  int lane_bits;   // a row's part has 2^lane_bits threads
-  int mask_offset; // in a row's shared memory, which begins with the tile of `x`
+  int lane_bits;             // a row's part has 2^lane_bits threads
+  int y_offset, mask_offset; // in a row's shared memory, which begins with the tile of `x`
   int row_bytes;
 };
 
@@ -18,6 +18,7 @@ struct WideLayout {
 template <typename In>
 struct RowTiles {
   const In *x;
+  const In *y;         // if the operation sums products
   const uint8_t *mask; // optional
   int length;
 };
@@ -41,9 +42,9 @@ __device__ unsigned beyond(int end, int spacing) {
 // still in device memory.
 template <typename Op, bool Streams, typename In, typename Real>
 __device__ auto sum_vectors(RowTiles<In> tiles, Crew crew, Scaling<Real> scaling) {
-  constexpr int kN = kPerVector<In>, kPerBatch = kVectorsPerBatch<In>;
+  constexpr int kN = kPerVector<In>, kPerBatch = Op::kSumsProducts ? 2 : kVectorsPerBatch<In>;
   constexpr int kVectors = Streams ? kStreamedVectors : kPerBatch;
-  const PackReader<In, kN> x_reader(tiles.x);
+  const PackReader<In, kN> x_reader(tiles.x), y_reader(tiles.y);
   const PackReader<uint8_t, kN> mask_reader(tiles.mask);
   const int whole = static_cast<unsigned>(tiles.length) / kN;
   typename Op::Sums sums;
@@ -79,13 +80,22 @@ __device__ auto sum_vectors(RowTiles<In> tiles, Crew crew, Scaling<Real> scaling
 #pragma unroll
       for (int i = 0; i < kPerBatch * kN; ++i)
         batch.of[i] = xs[k + i / kN].widened(i % kN);
+      if constexpr (Op::kSumsProducts) {
+#pragma unroll
+        for (int j = 0; j < kPerBatch; ++j) {
+          const auto ys = y_reader.read(packs[k + j]);
+#pragma unroll
+          for (int i = 0; i < kN; ++i)
+            batch.of[j * kN + i] *= ys.widened(i);
+        }
+      }
       sums.absorb(batch, scaling);
     }
   }
   return sums;
 }
 
-// Writes a part of a row, in packs that are aligned in `out`. Only here is `y` needed, so it comes
+// Writes a part of a row, in packs that are aligned in `out`. If only this needs `y`, it comes
 // straight from device memory, and shared memory holds twice as long a row.
 template <typename Op>
 struct RowWriter {
@@ -93,7 +103,7 @@ struct RowWriter {
   using Out = typename Op::Out;
   using Real = typename Op::Real;
   static constexpr int kN = std::min(kPerVector<In>, kPerVector<Out>);
-  static constexpr int kInFlight = Op::kReadsY ? 4 : 1;
+  static constexpr int kInFlight = kStreamsY<Op> ? 4 : 1;
 
   const Op &op;
   const typename Op::Row &row;
@@ -110,7 +120,9 @@ struct RowWriter {
       for (int k = 0; k < kInFlight; ++k)
         packs[k] = run.has_pack(first + k * crew.lanes) ? first + k * crew.lanes : 0;
       Stored<In, kN> ys[kInFlight] = {};
-      if constexpr (Op::kReadsY) load_y(run.head, packs, ys);
+      if constexpr (kStreamsY<Op>) load_y(run.head, packs, ys);
+      if constexpr (Op::kSumsProducts)
+        ys[0] = PackReader<In, kN>(tiles.y + run.head).read(packs[0]);
 #pragma unroll
       for (int k = 0; k < kInFlight; ++k)
         if (run.has_pack(first + k * crew.lanes)) write_pack(run.head, packs[k], ys[k]);
@@ -146,7 +158,9 @@ private:
   }
 
   __device__ void write_element(int column) const {
-    const Real y_value = Op::kReadsY ? widen(y[column * op.steps[kY]]) : 0;
+    Real y_value = 0;
+    if constexpr (kStreamsY<Op>) y_value = widen(y[column * op.steps[kY]]);
+    if constexpr (Op::kSumsProducts) y_value = widen(tiles.y[column]);
     const Real result = op.result(row, widen(tiles.x[column]), y_value, column);
     const bool left_out = tiles.mask && tiles.mask[column];
     out[column * op.steps[kOut]] = Arithmetic<Out>::narrow(left_out ? Op::kLeftOut : result);
@@ -167,8 +181,11 @@ __global__ void __launch_bounds__(kMaxThreads, resident_blocks<Op>(kMaxThreads))
   const int length = number == place.number ? share.length : 0;
 
   char *room = shared_memory() + block_row * layout.row_bytes;
-  RowTiles<typename Op::In> tiles = {nullptr, nullptr, op.ignores(place.at) ? 0 : length};
+  RowTiles<typename Op::In> tiles = {nullptr, nullptr, nullptr, op.ignores(place.at) ? 0 : length};
   tiles.x = fetch_run(room, op.x + op.start(place, kX), op.steps[kX], tiles.length, crew);
+  if constexpr (Op::kSumsProducts)
+    tiles.y = fetch_run(room + layout.y_offset, op.y + op.start(place, kY), op.steps[kY],
+                        tiles.length, crew);
   if (op.mask)
     tiles.mask = fetch_run(room + layout.mask_offset, op.mask + op.start(place, kMask),
                            op.steps[kMask], tiles.length, crew);
@@ -196,7 +213,7 @@ constexpr int kFewestLanes = 4; // which move two sectors at a time
 // The shared memory that one column takes.
 template <typename Op>
 int staged_bytes(const Op &op) {
-  return sizeof(typename Op::In) + (op.mask ? 1 : 0);
+  return kStagedBytes<Op> + (op.mask ? 1 : 0);
 }
 
 template <typename Op>
@@ -235,7 +252,8 @@ tsv_status launch_wide(const Call &call, const Op &op) {
   const int threads = lanes > kWarp || parts.clustered() ? lanes : kSmallestBlock;
   const int block_rows = threads / lanes;
 
-  WideLayout layout = {__builtin_ctz(lanes), tile_bytes(length, sizeof(In)), 0};
+  WideLayout layout = {__builtin_ctz(lanes), tile_bytes(length, sizeof(In)), 0, 0};
+  layout.mask_offset = layout.y_offset * (Op::kSumsProducts ? 2 : 1);
   layout.row_bytes = layout.mask_offset + (op.mask ? tile_bytes(length, 1) : 0);
   const size_t shared_bytes =
       block_rows * layout.row_bytes + Team{lanes, 1, lanes}.board_bytes(parts);
