@@ -265,11 +265,12 @@ struct StripShape {
 };
 
 // The more rows lie side by side in a strip, the better device memory serves it. Long rows make do
-// with as few as fill a sector, if a cluster can then hold them.
+// with as few as fill a sector, if a cluster can then hold them. An element takes `staged_bytes`
+// of shared memory.
 template <typename Op>
-StripShape<Op> shape_strip(const Device &device, const Op &op) {
+StripShape<Op> shape_strip(const Device &device, const Op &op, int staged_bytes) {
   constexpr int kBytes = sizeof(typename Op::In);
-  const int64_t row_bytes = op.width * kStagedBytes<Op>,
+  const int64_t row_bytes = op.width * staged_bytes,
                 all_rows = power_of_two_at_least(op.rows.count);
   const auto rows_in = [&](int64_t bytes) {
     return std::min(power_of_two_at_least(bytes / row_bytes + 1) / 2, all_rows);
@@ -297,7 +298,7 @@ StripShape<Op> shape_strip(const Device &device, const Op &op) {
 template <typename Op>
 tsv_status launch_across(const Call &call, const Op &op) {
   constexpr int kN = kPackedRows<typename Op::In>;
-  const auto [rows, parts] = shape_strip(call.device, op);
+  const auto [rows, parts] = shape_strip(call.device, op, kStagedBytes<Op>);
   const int64_t elements = rows * parts.length;
   const int threads = elements > kHalfBlockElements ? kAcrossThreads : kAcrossThreads / 2;
 

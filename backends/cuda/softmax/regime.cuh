@@ -1,7 +1,7 @@
 // Picks the regime for an operation of the softmax family.
 #pragma once
 
-#include "softmax/across.cuh"
+#include "softmax/across_held.cuh"
 #include "softmax/narrow.cuh"
 #include "softmax/streamed.cuh"
 #include "softmax/tiny.cuh"
@@ -32,6 +32,8 @@ template <typename Op>
 tsv_status launch(const Call &call, const Op &op) {
   const bool interleaved = rows_interleave(op);
   if (op.width <= (interleaved ? kTinyInterleavedWidth : kTinyWidth)) return launch_tiny(call, op);
+  if constexpr (Op::kSumsProducts)
+    if (interleaved) return launch_across_held(call, op);
   if (interleaved) return launch_across(call, op);
   if (op.width <= kNarrowWidth) return launch_narrow(call, op);
   if constexpr (!Op::kWrites) {

@@ -8,6 +8,10 @@ namespace tsv::softmax {
 
 constexpr int kStreamedThreads = 128;
 
+// Whether an operation has little to do for each row besides its sums, as logsumexp has.
+template <typename Op>
+constexpr bool kIsLight = Op::kOperands == kRowOperands && sizeof(typename Op::Real) == 4;
+
 // PackReader reaches past what it is asked for, so the ends of a part are read element by element.
 template <typename Op, typename In, typename Real>
 __device__ auto sum_stream(RowTiles<In> part, Crew crew, Scaling<Real> scaling) {
@@ -23,7 +27,9 @@ __device__ auto sum_stream(RowTiles<In> part, Crew crew, Scaling<Real> scaling) 
 
 // A block owns one part of a row, and a thread every blockDim.x-th vector of it.
 template <typename Op>
-__global__ void __launch_bounds__(kStreamedThreads, resident_blocks<Op>(kStreamedThreads))
+__global__ void __launch_bounds__(kStreamedThreads, kIsLight<Op>
+                                                        ? 1024 / kStreamedThreads
+                                                        : resident_blocks<Op>(kStreamedThreads))
     streamed_rows(const __grid_constant__ Op op, const Cut<Op> parts) {
   const Share share = take_share(op, parts);
   const Crew crew = {static_cast<int>(threadIdx.x), static_cast<int>(blockDim.x)};
@@ -42,10 +48,14 @@ constexpr int kStreamedTurns = 10;
 template <typename Op>
 tsv_status launch_streamed(const Call &call, const Op &op) {
   constexpr int kPerTurn = kStreamedVectors * kPerVector<typename Op::In>;
-  const int64_t lanes = ceil_div(op.width, kPerTurn * kStreamedTurns);
-  const int threads = std::clamp<int64_t>(power_of_two_at_least(lanes), kWarp, kStreamedThreads);
+  // Where a row needs several blocks, a light operation is a tenth faster in small ones that never
+  // wait for each other in a cluster.
+  const bool small = kIsLight<Op> && op.width > kPerTurn * kStreamedTurns * kStreamedThreads;
+  const int64_t lanes = ceil_div(op.width, kPerTurn * kStreamedTurns / (small ? 2 : 1));
+  const int threads =
+      std::clamp<int64_t>(power_of_two_at_least(lanes), kWarp, kStreamedThreads / (small ? 2 : 1));
   const int64_t count = ceil_div(lanes, threads);
-  const Pass pass = count <= usual_cluster(call.device) ? Pass::kSingle : Pass::kSums;
+  const Pass pass = !small && count <= usual_cluster(call.device) ? Pass::kSingle : Pass::kSums;
   const auto parts = cut_into<Op>(op.width, count, kGrain, pass);
   note_regime("a streamed row in a cluster", parts.clustered());
   note_regime("a streamed row summed through scratch", pass == Pass::kSums);

@@ -217,6 +217,14 @@ static void strips(problem *p) {
   p->axis = 1;
 }
 
+/* Dense, aligned columns that a GPU's cluster of blocks shares. */
+static void long_columns(problem *p) {
+  keep_dense(false);
+  int64_t length = graded_length(p, 500, 17000);
+  p->shape = SHAPE(between(1, 2), length, 4 * between(2, 2 + 40000 / length));
+  p->axis = 1;
+}
+
 static void planes(problem *p) {
   set_rows(p, SHAPE(between(2, 5), between(1, 40), graded_length(p, 2, 20000)));
 }
@@ -263,6 +271,7 @@ static const regime scorings[] = {
 static const regime streamed_rows[] = {{"streamed", streamed, 3, HEAVY}, {0}};
 static const regime streamed_any_axis[] = {
     {"streamed", streamed, 3, HEAVY}, {"streamed-columns", streamed_columns, 2, HEAVY}, {0}};
+static const regime dense_columns[] = {{"long-columns", long_columns, 8, HEAVY}, {0}};
 static const regime streamed_once[] = {{"streamed", streamed, 1, HEAVY}, {0}};
 
 static const type_kind only_bfloat16[] = {{"bfloat16", {TSV_BFLOAT16}}, {0}};
@@ -276,6 +285,7 @@ const suite softmax_suites[] = {
     {"softmax", check_softmax, softmax_types, softmaxes},
     {"softmax", check_softmax, only_float32, streamed_once},
     {"softmax_grad", check_softmax_grad, softmax_types, softmaxes},
+    {"softmax_grad", check_softmax_grad, softmax_types, dense_columns},
     {"softmax_grad", check_softmax_grad, only_bfloat16, streamed_once},
     {"logsumexp", check_logsumexp, softmax_types, softmaxes},
     {"logsumexp_grad", check_logsumexp_grad, softmax_types, fewer_softmaxes},
