@@ -3,10 +3,15 @@
 import ast
 import ctypes.util
 import os
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from threading import Barrier
 
+import numpy as np
 import pytest
 
-from kinds import run_python
+import tensieve
+from kinds import run_python, run_script
 
 CPUS = sorted(os.sched_getaffinity(0))
 UNSET = {"TENSIEVE_THREADS": "", "OMP_NUM_THREADS": str(len(CPUS))}
@@ -58,3 +63,50 @@ def test_the_users_choice_of_cpus_stands(load_openmp, binding):
     last = CPUS[-1:]
     taskset = f"os.sched_setaffinity(0, {last})"
     assert threads_after(taskset, load_openmp, OMP_PROC_BIND=binding) == (last, 1, [last, last])
+
+
+def test_every_call_works_on_a_small_stack():
+    script = f"""
+        import sys, threading
+        sys.path.insert(0, {str(Path(__file__).parent)!r})
+        import numpy as np, tensieve
+        from calls import CALLS
+        x, index = np.ones((512, 512), "float32"), np.arange(512)
+        mask, done = np.eye(512) == 0, []
+
+        def work():
+            for call in CALLS.values():
+                call()
+            tensieve.contiguous(x.T)
+            tensieve.index_add(x.T, index, x)
+            tensieve.masked_scatter_grad(x, mask, (512,), x.shape)
+            tensieve.masked_select_grad(x[mask], mask, (512,))
+            done.append(True)
+
+        threading.stack_size(64 << 10)
+        thread = threading.Thread(target=work)
+        thread.start()
+        thread.join()
+        assert done
+    """
+    run_script(script)
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "float16", "float32", "complex128"])
+@pytest.mark.parametrize("scatters", [False, True])
+def test_two_threads_write_one_tensor_through_complementary_masks(dtype, scatters):
+    mask, start = np.random.default_rng(0).random(1 << 20) < 0.5, Barrier(2)
+    x, ones = np.zeros(len(mask), dtype), np.ones(len(mask), dtype)
+
+    def write(places):
+        start.wait(60)
+        if scatters:
+            tensieve.masked_scatter(x, places, ones, out=x)
+        else:
+            tensieve.masked_fill(x, places, 1, out=x)
+
+    with ThreadPoolExecutor(2) as pool:
+        for _ in range(20):
+            x[:] = 0
+            list(pool.map(write, [mask, ~mask]))
+            assert x.all()

@@ -22,7 +22,8 @@ if(TENSIEVE_INSTRUMENT MATCHES "address|thread")
 endif()
 
 add_custom_target(unit-tests)
-foreach(name arguments context faults limits plugins races scalars thread_count threads)
+foreach(name arguments context faults in_place limits plugins races scalars stack thread_count
+             threads)
   add_executable(test_${name} test_${name}.c)
   if(name MATCHES "^(faults|thread_count)$") # these replace functions that the library calls
     target_link_libraries(test_${name} PRIVATE unit_support tensieve::static)
@@ -35,7 +36,17 @@ foreach(name arguments context faults limits plugins races scalars thread_count 
                        ENVIRONMENT ASAN_OPTIONS=allocator_may_return_null=1)
 endforeach()
 
-foreach(function access calloc dlopen free posix_memalign pthread_create realpath)
+# Each path has stores and frames of its own. The tests above take the best one.
+foreach(isa portable avx2)
+  foreach(name in_place stack)
+    if(TARGET tensieve_cpu_${isa})
+      add_test(NAME unit.${name}-${isa} COMMAND test_${name})
+      set_tests_properties(unit.${name}-${isa} PROPERTIES ENVIRONMENT TENSIEVE_ISA=${isa})
+    endif()
+  endforeach()
+endforeach()
+
+foreach(function access aligned_alloc calloc dlopen free posix_memalign pthread_create realpath)
   target_link_options(test_faults PRIVATE LINKER:--wrap=${function})
 endforeach()
 

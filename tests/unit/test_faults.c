@@ -6,6 +6,7 @@
 
 #include <errno.h>
 #include <pthread.h>
+#include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -33,9 +34,18 @@ void *__wrap_calloc(size_t count, size_t bytes) {
   return grant(&memory) ? __real_calloc(count, bytes) : NULL;
 }
 
+/* A thread's workspace, which it keeps. */
+static atomic_bool denies_workspaces;
+static atomic_int workspaces_denied;
+void *__real_aligned_alloc(size_t alignment, size_t bytes);
+void *__wrap_aligned_alloc(size_t alignment, size_t bytes) {
+  workspaces_denied += denies_workspaces;
+  return denies_workspaces ? NULL : __real_aligned_alloc(alignment, bytes);
+}
+
 void __real_free(void *block);
 void __wrap_free(void *block) {
-  memory.held -= block != NULL;
+  if (block) memory.held--;
   __real_free(block);
 }
 
@@ -124,6 +134,38 @@ TEST(each_allocation_of_scratch_can_fail) {
   close_workload(&w);
 }
 
+/* Returns the hash of every call's results, or 0. */
+static uint64_t hash_all_calls(const workload *w) {
+  const tsv_context alone = {.struct_size = sizeof alone, .threads = 1};
+  uint64_t hash = 1;
+  for (size_t k = 0; k < workload_call_count; k++) {
+    clear_outputs(w);
+    if (workload_calls[k](&alone, w) != TSV_OK) return 0;
+    hash = hash * 31 + hash_outputs(w);
+  }
+  return hash;
+}
+
+static uint64_t hash_without_workspace;
+
+static void *hash_on_a_new_thread(void *w) {
+  hash_without_workspace = hash_all_calls(w);
+  return NULL;
+}
+
+TEST(a_thread_does_without_a_workspace_of_its_own) {
+  workload w = large_workload();
+  pthread_t thread;
+  denies_workspaces = true;
+  assert_int_equal(pthread_create(&thread, NULL, hash_on_a_new_thread, &w), 0);
+  pthread_join(thread, NULL);
+  denies_workspaces = false;
+  assert_true(workspaces_denied > 1);
+  assert_int_not_equal(hash_without_workspace, 0);
+  assert_int_equal(hash_without_workspace, hash_all_calls(&w));
+  close_workload(&w);
+}
+
 TEST(each_allocation_of_a_tensor_can_fail) {
   const int blocks = memory.held;
   for (int allowed = 0; allowed < 2; allowed++) {
@@ -168,6 +210,7 @@ int main(void) {
       cmocka_unit_test(a_thread_that_cannot_start_fails_the_call),
       cmocka_unit_test(small_tensors_that_broadcast_to_much_work_need_threads_too),
       cmocka_unit_test(each_allocation_of_scratch_can_fail),
+      cmocka_unit_test(a_thread_does_without_a_workspace_of_its_own),
       cmocka_unit_test(each_allocation_of_a_tensor_can_fail),
       cmocka_unit_test(a_module_that_cannot_load_leaves_its_device_absent),
       cmocka_unit_test(a_plugin_that_failed_to_load_can_be_loaded_again),

@@ -1,6 +1,7 @@
 /* A tile is transposed a strip of columns at a time into a buffer, and leaves that in whole rows of
  * the output. While it is streamed out, the next tile is prefetched line for line: that keeps reads
  * and writes in flight together, which bursts of either do not. */
+#include "common/workspace.h"
 #include "copy/tiling.h"
 #include "copy/transpose.h"
 
@@ -120,15 +121,20 @@ static void write_strip(const tiling *job, char *to, stepper *columns, const cha
 
 /* ---- Tiles ----------------------------------------------------------------------------------- */
 
-static void move_tile(const tiling *job, const tile *here, line_list *ahead) {
-  _Alignas(CACHE_LINE) char buffer[TILE_ROOM], strip[STRIP_ROOM];
+typedef struct buffers {
+  _Alignas(CACHE_LINE) char tile[TILE_ROOM], strip[STRIP_ROOM];
+} buffers;
+ASSERT_FITS_WORKSPACE(buffers);
+
+static void move_tile(const tiling *job, const tile *here, line_list *ahead, buffers *room) {
+  char *strip = room->strip;
   const int64_t width = job->width, columns = here->size.columns;
   const int64_t bytes = here->size.rows * width;
   const int64_t pitch = is_short_axis(columns, width) ? round_up(bytes, PLANE_STEP) : bytes;
   const int64_t unit =
       ceil_div(is_short_axis(here->size.rows, width) ? PLANE_STEP : LANE_BYTES, width);
   const int64_t strip_columns = round_up(max64(1, STRIP_BYTES / bytes), unit);
-  const patch from = read_tile(job, here, buffer);
+  const patch from = read_tile(job, here, room->tile);
   stepper to;
   start_stepper(&to, &job->side[SOURCE], here->column, columns);
   for (int64_t column = 0; column < columns; column += strip_columns) {
@@ -140,6 +146,7 @@ static void move_tile(const tiling *job, const tile *here, line_list *ahead) {
 
 void ISA(move_staged_tiles)(int64_t begin, int64_t end, void *arg) {
   const tiling *job = arg;
+  buffers *room = tsv_cpu_take_workspace();
   line_list ahead;
   tile next = find_tile(job, begin);
   for (int64_t number = begin + 1; number <= end; number++) {
@@ -147,8 +154,9 @@ void ISA(move_staged_tiles)(int64_t begin, int64_t end, void *arg) {
     ahead.next = ahead.end = ahead.lines;
     if (number < end) next = find_tile(job, number);
     if (number < end && job->stream) list_lines(&ahead, job, &next);
-    move_tile(job, &here, &ahead);
+    move_tile(job, &here, &ahead, room);
   }
+  tsv_cpu_give_back_workspace(room);
   finish_stream(job->stream);
 }
 

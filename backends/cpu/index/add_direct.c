@@ -1,5 +1,6 @@
 #include <stdatomic.h>
 
+#include "common/workspace.h"
 #include "copy/patch.h"
 #include "index/add.h"
 
@@ -122,14 +123,16 @@ static void add_range(ranges *work, const cursor *place, uint64_t lowest, uint64
   const term_rows terms = source_rows(job, slice_start(job, place, SOURCE), work->columns);
   char *out = slice_start(job, place, OUT);
   if (work->states) memset(work->states + lowest, 0, length * sizeof(carry_state));
+  ASSERT_FITS_WORKSPACE(entry[INDEX_BATCH]);
+  entry *own = tsv_cpu_take_workspace();
   for (int64_t first = 0; first < job->index.count; first += INDEX_BATCH) {
-    entry own[INDEX_BATCH];
     const int64_t count = pick_own(own, &job->index, first, lowest, length);
     if (work->states)
       add_and_carry(work, &terms, own, count);
     else
       ISA(add_rows)(out, job->step[OUT], &terms, own, count, count);
   }
+  tsv_cpu_give_back_workspace(own);
   for (uint64_t target = lowest; work->states && target < lowest + length; target++) {
     if (work->states[target].terms <= RUN) continue;
     const uint32_t runs = (work->states[target].terms - 1) / RUN;

@@ -33,7 +33,8 @@ void ISA(list_places)(block_bits *bits);
 
 void ISA(compress)(char *packed, const char *from, const block_bits *bits, int width);
 
-/* `rest` gives the places that are not selected, and may be `to`. */
+/* `rest` gives the places that are not selected. For sparse bits it may be `to`, and those places
+ * are then not touched. */
 void ISA(expand)(char *to, const char *packed, const char *rest, const block_bits *bits, int width);
 
 #endif

@@ -1,5 +1,6 @@
 #include "copy/blocks.h"
 #include "kernels.h"
+#include "mask/chosen.h"
 
 enum { X, MASK, VALUE, OUT, OPERANDS };
 
@@ -58,6 +59,31 @@ static void select_elements(int64_t begin, int64_t end, void *arg) {
   finish_stream(work->stream);
 }
 
+/* One side is the output itself, so only the other side's places are written. */
+static void select_in_place(int64_t begin, int64_t end, void *arg) {
+  const job *work = arg;
+  const tsv_select_plan *plan = work->plan;
+  const blocks *grid = &work->grid;
+  const int width = plan->width;
+  const bool writes_masked = address(&plan->out) == address(&plan->x);
+  const int side = writes_masked ? VALUE : X;
+  _Alignas(CACHE_LINE) char mask_buffer[BLOCK_BYTES], side_buffer[BLOCK_BYTES];
+  inlet mask_room = {.buffer = mask_buffer}, side_room = {.buffer = side_buffer};
+  uint64_t chosen[BLOCK_BYTES / WORD_BITS + 1];
+  block here;
+  block_seek(&here, grid, OPERANDS, begin, end);
+  do {
+    const patch mask = block_patch(&here, grid, MASK, &plan->mask, 1);
+    const patch from =
+        block_patch(&here, grid, side, writes_masked ? &plan->value : &plan->x, width);
+    const patch out = block_patch(&here, grid, OUT, &plan->out, width);
+    ISA(choose_places)
+    (chosen, read_dense(&mask_room, &mask, here.size, 1), area(here.size), writes_masked);
+    ISA(copy_chosen)
+    (&out, read_dense(&side_room, &from, here.size, width), chosen, here.size, width);
+  } while (block_next(&here, grid, OPERANDS));
+}
+
 static void select_rows(int64_t begin, int64_t end, void *arg) {
   const job *work = arg;
   const tsv_select_plan *plan = work->plan;
@@ -87,6 +113,8 @@ static bool runs_down_rows(const tsv_operand *operand, int rank) {
 
 tsv_status ISA(select)(const tsv_call *call, const void *untyped) {
   const tsv_select_plan *plan = untyped;
+  const char *const out = address(&plan->out);
+  if (out == address(&plan->x) && out == address(&plan->value)) return TSV_OK;
   const int rank = plan->rank;
   const int64_t *const strides[] = {plan->x.strides, plan->mask.strides, plan->value.strides,
                                     plan->out.strides};
@@ -94,8 +122,7 @@ tsv_status ISA(select)(const tsv_call *call, const void *untyped) {
       stride(&plan->mask, rank - 1) == 0 && plan->shape[rank - 1] * plan->width >= WHOLE_ROW_BYTES;
   const bool transposed = runs_down_rows(&plan->x, rank) || runs_down_rows(&plan->mask, rank) ||
                           runs_down_rows(&plan->value, rank);
-  const bool in_place =
-      address(&plan->out) == address(&plan->x) || address(&plan->out) == address(&plan->value);
+  const bool in_place = out == address(&plan->x) || out == address(&plan->value);
   const int64_t limit = elements_in(BLOCK_BYTES, plan->width);
 
   job work;
@@ -105,7 +132,8 @@ tsv_status ISA(select)(const tsv_call *call, const void *untyped) {
   /* In place, the lines are in the cache already. */
   work.stream = (by_rows || !in_place) && !transposed &&
                 should_stream(total_elements(&work.grid), plan->width);
+  const tsv_task by_elements = in_place ? select_in_place : select_elements;
   tsv_cpu_parallel(call, work.grid.count, 2 * area(work.grid.most) * plan->width,
-                   by_rows && !transposed ? select_rows : select_elements, &work);
+                   by_rows && !transposed ? select_rows : by_elements, &work);
   return TSV_OK;
 }

@@ -1,8 +1,10 @@
 /* compact and spread. A task asks the scan where its first block starts in `packed`, and counts on
  * from there. It works from a copy of the bits and clips them to `packed`, so it stays in bounds
  * whatever the scan holds or becomes. */
+#include "common/workspace.h"
 #include "copy/blocks.h"
 #include "kernels.h"
+#include "mask/chosen.h"
 #include "mask/pack.h"
 
 enum { X, SCAN, OUT, OPERANDS };
@@ -156,6 +158,13 @@ static patch packed_patch(const job *work, int64_t position) {
   return (patch){work->packed + position * work->packed_step, 0, work->packed_step};
 }
 
+/* Dense copies of a block's elements. */
+typedef struct buffers {
+  _Alignas(CACHE_LINE) char x[BLOCK_BYTES], out[BLOCK_BYTES],
+      packed[BLOCK_BYTES + PACK_SPARE_BYTES];
+} buffers;
+ASSERT_FITS_WORKSPACE(buffers);
+
 /* A block that has been located, and whose elements are on their way to the cache. */
 typedef struct fetched {
   patch x, packed;
@@ -175,8 +184,7 @@ static void fetch_block(const job *work, const block *here, int64_t position, fe
     prefetch(next->x.at, next->bits.places[i] * width);
 }
 
-static void compact_block(const job *work, const fetched *ready, inlet *x_room) {
-  _Alignas(CACHE_LINE) char kept[BLOCK_BYTES + PACK_SPARE_BYTES];
+static void compact_block(const job *work, const fetched *ready, inlet *x_room, char *kept) {
   const int width = work->plan->width;
   if (ready->bits.set == 0) return;
   const char *from = read_dense(x_room, &ready->x, ready->size, width);
@@ -189,8 +197,8 @@ static void compact_block(const job *work, const fetched *ready, inlet *x_room) 
 
 static void compact_elements(int64_t begin, int64_t end, void *arg) {
   const job *work = arg;
-  _Alignas(CACHE_LINE) char x_buffer[BLOCK_BYTES];
-  inlet x_room = {.buffer = x_buffer};
+  buffers *room = tsv_cpu_take_workspace();
+  inlet x_room = {.buffer = room->x};
   fetched pair[2];
   block here;
   block_seek(&here, &work->grid, OPERANDS, begin, end);
@@ -200,10 +208,11 @@ static void compact_elements(int64_t begin, int64_t end, void *arg) {
     fetched *next = &pair[ready == pair];
     fetch_block(work, &here, position, next);
     position += next->bits.set;
-    if (ready) compact_block(work, ready, &x_room);
+    if (ready) compact_block(work, ready, &x_room, room->packed);
     ready = next;
   } while (block_next(&here, &work->grid, OPERANDS));
-  compact_block(work, ready, &x_room);
+  compact_block(work, ready, &x_room, room->packed);
+  tsv_cpu_give_back_workspace(room);
   finish_stream(work->stream);
 }
 
@@ -221,9 +230,8 @@ static const char *read_packed(const job *work, int64_t position, int64_t count,
 static void spread_elements(int64_t begin, int64_t end, void *arg) {
   const job *work = arg;
   const tsv_selection_plan *plan = work->plan;
-  _Alignas(CACHE_LINE) char x_buffer[BLOCK_BYTES], out_buffer[BLOCK_BYTES],
-      packed_buffer[BLOCK_BYTES + PACK_SPARE_BYTES];
-  inlet x_room = {.buffer = x_buffer};
+  buffers *room = tsv_cpu_take_workspace();
+  inlet x_room = {.buffer = room->x};
   block_bits bits;
   block here;
   block_seek(&here, &work->grid, OPERANDS, begin, end);
@@ -236,13 +244,20 @@ static void spread_elements(int64_t begin, int64_t end, void *arg) {
       if (x.at != out.at) ISA(copy_patch)(&out, &x, here.size, plan->width, work->stream);
       continue;
     }
+    const char *packed = read_packed(work, position, bits.set, room->packed);
+    position += bits.set;
+    /* In place only the selected places may be written, which is all that a sparse expand does. */
+    if (x.at == out.at &&
+        !(is_sparse(&bits, plan->width) && is_dense(&out, here.size, plan->width))) {
+      ISA(spread_chosen)(&out, packed, bits.words, here.size, plan->width);
+      continue;
+    }
     const char *rest = read_dense(&x_room, &x, here.size, plan->width);
-    const char *packed = read_packed(work, position, bits.set, packed_buffer);
-    char *to = begin_write(&out, out_buffer, here.size, plan->width, work->stream);
+    char *to = begin_write(&out, room->out, here.size, plan->width, work->stream);
     ISA(expand)(to, packed, rest, &bits, plan->width);
     end_write(&out, to, here.size, plan->width, work->stream);
-    position += bits.set;
   } while (block_next(&here, &work->grid, OPERANDS));
+  tsv_cpu_give_back_workspace(room);
   finish_stream(work->stream);
 }
 

@@ -1,6 +1,8 @@
 /* masked_sum: both outputs in one pass over the terms. */
+#include "common/workspace.h"
 #include "copy/patch.h"
 #include "kernels.h"
+#include "mask/chosen.h"
 #include "mask/sum_job.h"
 #include "mask/sum_tally.h"
 
@@ -12,6 +14,7 @@ typedef struct worker {
   tally sum, rest;
   _Alignas(CACHE_LINE) char buffers[3][TALLY_BYTES];
 } worker;
+ASSERT_FITS_WORKSPACE(worker);
 
 static int64_t length_at(const job *work, const cursor *place) {
   return min64(work->line_length, work->cut_extent - place->at[work->cut_axis] * work->line_length);
@@ -47,12 +50,18 @@ static void write_selection(const job *work, worker *self, line *from, const pat
   static const char zero[sizeof(uint64_t)];
   const int width = work->width;
   if (!from->mask) {
-    if (from->terms != to->at)
+    if (!from->terms || work->start[REST] != work->start[TERMS])
       copy_run(to->at, to->column_step, from->terms ? from->terms : zero, from->terms ? width : 0,
                from->length, width, work->stream);
     return;
   }
   from->length = area(size);
+  if (work->start[REST] == work->start[TERMS]) { /* in place: take_pieces has zeroed the buffer */
+    uint64_t chosen[TALLY_BYTES / WORD_BITS + 1];
+    ISA(choose_places)(chosen, from->mask, from->length, !from->wanted);
+    ISA(copy_chosen)(to, self->buffers[2], chosen, size, width);
+    return;
+  }
   char *dense = begin_write(to, self->buffers[2], size, width, false);
   const bool stream = work->stream && dense == to->at;
   switch (width) {
@@ -197,17 +206,21 @@ static void take_piece(const job *work, worker *self, int64_t piece, int64_t lin
 
 static void take_pieces(int64_t begin, int64_t end, void *arg) {
   const job *work = arg;
-  worker self;
-  self.terms_room = (inlet){.buffer = self.buffers[0]};
-  self.mask_room = (inlet){.buffer = self.buffers[1]};
+  worker *self = tsv_cpu_take_workspace();
+  self->terms_room = (inlet){.buffer = self->buffers[0]};
+  self->mask_room = (inlet){.buffer = self->buffers[1]};
+  if (work->selects && work->start[REST] == work->start[TERMS])
+    memset(self->buffers[2], 0,
+           (size_t)min64(TALLY_BYTES, work->batch * work->line_length * work->width));
   int64_t done = begin % work->period_pieces * work->piece_lines;
-  cursor_seek(&self.place, &work->lines, OPERANDS,
+  cursor_seek(&self->place, &work->lines, OPERANDS,
               begin / work->period_pieces * work->period + done);
   for (int64_t piece = begin; piece < end; piece++) {
     const int64_t lines = min64(work->piece_lines, work->period - done);
-    take_piece(work, &self, piece, lines);
+    take_piece(work, self, piece, lines);
     done = done + lines == work->period ? 0 : done + lines;
   }
+  tsv_cpu_give_back_workspace(self);
   finish_stream(work->stream || work->sum.stream);
 }
 

@@ -105,3 +105,19 @@ ALWAYS_INLINE void expand_step(void *to, const void *packed, const void *rest, u
     _mm256_storeu_si256(to, _mm256_blendv_epi8(placed, _mm256_loadu_si256(rest), order));
   }
 }
+
+#define HAS_MASKED_STORES
+
+ALWAYS_INLINE bool can_store_masked(int width) { return width == 4 || width == 8; }
+
+/* The instruction goes by the top bit of each 32-bit word. */
+ALWAYS_INLINE void store_masked(void *to, uint64_t bits, vbytes v, int width) {
+  const vbytes shifts = width == 4 ? _mm256_setr_epi32(31, 30, 29, 28, 27, 26, 25, 24)
+                                   : _mm256_setr_epi32(31, 31, 30, 30, 29, 29, 28, 28);
+  _mm256_maskstore_epi32(to, _mm256_sllv_epi32(_mm256_set1_epi32((int)bits), shifts), v);
+}
+
+ALWAYS_INLINE vbytes bytes_expand(const void *packed, uint64_t bits, int width) {
+  return _mm256_permutevar8x32_epi32(_mm256_loadu_si256(packed),
+                                     word_order(tsv_expand_order, (unsigned)bits, width));
+}

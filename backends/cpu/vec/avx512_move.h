@@ -107,3 +107,37 @@ ALWAYS_INLINE void expand_step(void *to, const void *packed, const void *rest, u
                         : _mm512_mask_expand_epi32(others, (__mmask16)bits, next),
              width);
 }
+
+#define HAS_MASKED_STORES
+
+ALWAYS_INLINE bool can_store_masked(int width) { return width <= 8; }
+
+ALWAYS_INLINE void store_masked(void *to, uint64_t bits, vbytes v, int width) {
+  switch (width) {
+  case 1: _mm512_mask_storeu_epi8(to, bits, v); break;
+  case 2: _mm512_mask_storeu_epi16(to, (__mmask32)bits, v); break;
+  case 4: _mm512_mask_storeu_epi32(to, (__mmask16)bits, v); break;
+  default: _mm512_mask_storeu_epi64(to, (__mmask8)bits, v);
+  }
+}
+
+/* The 16 elements of a step, 32 bits wide. */
+ALWAYS_INLINE vbytes expand_widened(const char *packed, uint64_t bits, int step, int width) {
+  const int64_t earlier = __builtin_popcountll(_bzhi_u64(bits, (unsigned)step * 16));
+  return _mm512_maskz_expand_epi32((__mmask16)(bits >> step * 16),
+                                   load_step(packed + earlier * width, width));
+}
+
+ALWAYS_INLINE vbytes bytes_expand(const char *packed, uint64_t bits, int width) {
+  if (width == 8) return _mm512_maskz_expand_epi64((__mmask8)bits, _mm512_loadu_si512(packed));
+  const vbytes first = expand_widened(packed, bits, 0, width);
+  if (width == 4) return first;
+  const vbytes second = expand_widened(packed, bits, 1, width);
+  if (width == 2)
+    return _mm512_inserti64x4(_mm512_castsi256_si512(_mm512_cvtepi32_epi16(first)),
+                              _mm512_cvtepi32_epi16(second), 1);
+  vbytes v = _mm512_castsi128_si512(_mm512_cvtepi32_epi8(first));
+  v = _mm512_inserti32x4(v, _mm512_cvtepi32_epi8(second), 1);
+  v = _mm512_inserti32x4(v, _mm512_cvtepi32_epi8(expand_widened(packed, bits, 2, width)), 2);
+  return _mm512_inserti32x4(v, _mm512_cvtepi32_epi8(expand_widened(packed, bits, 3, width)), 3);
+}

@@ -15,7 +15,14 @@
  *   pack_step(width)             how many elements, 4 to 16, one step of the next two covers
  *   compress_step(to, from, bits)       packs the elements whose bit is set; may write a whole step
  *   expand_step(to, packed, rest, bits) the next of `packed` where a bit is set, else `rest`; may
- *                                       read a whole step of `packed` */
+ *                                       read a whole step of `packed`
+ *
+ * A set that defines HAS_MASKED_STORES also has these, with a bit for each element of a vector:
+ *
+ *   can_store_masked(width)      whether the next two serve that width
+ *   store_masked(to, bits, v)    writes the elements whose bit is set, and touches no other
+ *   bytes_expand(packed, bits)   the next of `packed` where a bit is set; may read a whole vector
+ */
 #ifndef TSV_CPU_MOVE_H
 #define TSV_CPU_MOVE_H
 
