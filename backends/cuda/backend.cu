@@ -7,8 +7,9 @@ namespace {
 
 template <typename Plan, tsv_status (*launcher)(const Call &, const Plan &)>
 tsv_status enter(const tsv_call *core, const void *plan) {
-  const Visit visit(core);
+  Visit visit(core);
   TSV_TRY(visit.status);
+  visit.call.faults.in_graph = visit.call.is_capturing();
   return launcher(visit.call, *static_cast<const Plan *>(plan));
 }
 
@@ -55,14 +56,29 @@ void release(const tsv_call *core, void *handle) {
   });
 }
 
+// Without a pool, scratch is an ordinary allocation, and freeing it waits.
 tsv_status allocate_scratch(const tsv_call *core, size_t bytes, void **handle) {
-  return on_device(core, [&](const Visit &visit) {
-    return cudaMallocFromPoolAsync(handle, bytes, visit.scratch_pool, visit.call.stream);
-  });
+  const Visit visit(core);
+  const Call &call = visit.call;
+  TSV_TRY(visit.status);
+  if (visit.scratch_pool)
+    return call.check(cudaMallocFromPoolAsync(handle, bytes, visit.scratch_pool, call.stream));
+  if (call.is_capturing())
+    return core->fail(core, TSV_ERROR_UNSUPPORTED,
+                      "cuda:%d has no memory pools, so a call that is captured in a graph needs "
+                      "the context's scratch_alloc",
+                      core->device);
+  const RelaxedCapture relaxed;
+  return call.check(cudaMalloc(handle, bytes));
 }
 
 void release_scratch(const tsv_call *core, void *handle) {
-  on_device(core, [&](const Visit &visit) { return cudaFreeAsync(handle, visit.call.stream); });
+  on_device(core, [&](const Visit &visit) {
+    if (visit.scratch_pool) return cudaFreeAsync(handle, visit.call.stream);
+    const RelaxedCapture relaxed;
+    cudaStreamSynchronize(visit.call.stream); // cudaFree does not promise to wait
+    return cudaFree(handle);
+  });
 }
 
 void *map_host(const tsv_call *core, void *host) {
@@ -93,16 +109,19 @@ tsv_status download(const tsv_call *core, void *handle, int64_t offset, void *ho
 }
 
 tsv_status synchronize(const tsv_call *core, bool whole_device) {
-  return on_device(core, [&](const Visit &visit) {
-    return whole_device ? cudaDeviceSynchronize() : cudaStreamSynchronize(visit.call.stream);
-  });
+  const Visit visit(core);
+  TSV_TRY(visit.status);
+  const cudaError_t error =
+      whole_device ? cudaDeviceSynchronize() : cudaStreamSynchronize(visit.call.stream);
+  // A replayed graph has stopped the device, and its record says more than CUDA's error does.
+  tsv_fault fault;
+  if (error == cudaErrorAssert && take_fault(core->device, &fault)) return core->report(&fault);
+  return visit.call.check(error);
 }
 
 bool is_capturing(const tsv_call *core) {
-  cudaStreamCaptureStatus capture = cudaStreamCaptureStatusNone;
-  on_device(core,
-            [&](const Visit &visit) { return cudaStreamIsCapturing(visit.call.stream, &capture); });
-  return capture != cudaStreamCaptureStatusNone;
+  const Visit visit(core);
+  return visit.status == TSV_OK && visit.call.is_capturing();
 }
 
 tsv_backend make_table() {

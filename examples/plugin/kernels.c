@@ -62,7 +62,8 @@ static int64_t index_at(const tsv_indices *index, int64_t position) {
   return *(int64_t *)element(list, index->values, 8, position);
 }
 
-/* A device that queues its work would skip a bad index, and keep the fault for take_fault. */
+/* A device that queues its work would gather NaN for a bad index (zero in an integer type), and
+ * keep the fault for take_fault. */
 static tsv_status check_indices(const tsv_call *call, const tsv_indices *index) {
   const int64_t lowest = index->negative == TSV_NEGATIVE_SKIP   ? INT64_MIN
                          : index->negative == TSV_NEGATIVE_WRAP ? -index->size

@@ -97,6 +97,25 @@ static void list_missing_kernels(DLDevice device) {
   }
 }
 
+/* backend.h only advises NaN at a bad index, so a plug-in is held to whichever it gives. */
+static bool plugin_gathers_zero(DLDevice device) {
+  if (device.device_type == kDLCUDA || device.device_type == kDLOpenCL) return false;
+  const int64_t one = 1;
+  float found = 1;
+  const DLTensor bad = tsv_scalar(&one, TSV_INT64),
+                 host = tsv_host_tensor(&found, TSV_FLOAT32, 1, &one);
+  DLTensor x = {0}, index = {0};
+  const bool zero = !tsv_tensor_alloc(device, TSV_FLOAT32, 1, &one, &x) &&
+                    !tsv_tensor_alloc(device, TSV_INT64, 1, &one, &index) &&
+                    !tsv_fill(NULL, &index, &bad) && !tsv_fill(NULL, &x, &bad) &&
+                    !tsv_index_select(NULL, &x, &index, 0, NULL, &x) &&
+                    !tsv_copy(NULL, &x, &host) && found == 0;
+  (void)tsv_synchronize(NULL, device);
+  tsv_tensor_free(&x);
+  tsv_tensor_free(&index);
+  return zero;
+}
+
 static int open_device(void) {
   if (chosen.plugin && tsv_load_plugin(chosen.plugin) != TSV_OK) {
     fprintf(stderr, "tensieve-check: %s\n", tsv_last_error());
@@ -116,9 +135,11 @@ static int open_device(void) {
     fprintf(stderr, "tensieve-check: no memory for the arena. %s\n", tsv_last_error());
     return EXIT_FAILURE;
   }
+  ref_gathers_nan = !plugin_gathers_zero(device);
   if (chosen.shard == 0) {
     printf("%s (%s), seed %" PRIu64 "\n", tsv_device_name(device), model, chosen.seed);
     list_missing_kernels(device);
+    if (!ref_gathers_nan) puts("gathers zero at a bad index, where NaN would be safer");
   }
   return EXIT_SUCCESS;
 }

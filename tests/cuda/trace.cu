@@ -42,8 +42,6 @@ extern "C" {
 void __real___cudaRegisterFunction(void **, const char *, char *, const char *, int, void *, void *,
                                    void *, void *, void *);
 cudaError_t __real_cudaGetKernel(cudaKernel_t *, const void *);
-cudaError_t __real_cudaLaunchCooperativeKernel(const void *, dim3, dim3, void **, size_t,
-                                               cudaStream_t);
 
 // What nvcc's own code calls for each kernel when the module is loaded.
 void __wrap___cudaRegisterFunction(void **binary, const char *kernel, char *device_function,
@@ -57,14 +55,6 @@ void __wrap___cudaRegisterFunction(void **binary, const char *kernel, char *devi
 cudaError_t __wrap_cudaGetKernel(cudaKernel_t *handle, const void *kernel) {
   print_once("reached: " + kernel_names().at(kernel));
   return __real_cudaGetKernel(handle, kernel);
-}
-
-cudaError_t __wrap_cudaLaunchCooperativeKernel(const void *kernel, dim3 blocks, dim3 threads,
-                                               void **arguments, size_t shared_bytes,
-                                               cudaStream_t stream) {
-  print_once("reached: " + kernel_names().at(kernel));
-  return __real_cudaLaunchCooperativeKernel(kernel, blocks, threads, arguments, shared_bytes,
-                                            stream);
 }
 
 void __wrap_note_regime(const char *name, bool chosen) {

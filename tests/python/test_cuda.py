@@ -162,14 +162,14 @@ def test_graph_capture_as_the_first_calls_of_a_process():
     run_without_and_with_sync(script)
 
 
-def test_a_captured_plan_and_its_late_error(cuda, torch):
+def test_a_captured_plan(cuda, torch):
     x, index, graph = cuda.put([5, 6, 7]), cuda.put([0, 0]), torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph):
         added = tensieve.index_add(x, tensieve.index_plan(index, 3), x[:2])
-    index.copy_(cuda.put([2, 3]))
-    with cuda.raises_late(IndexError):
+    for places, expected in ([2, 1], [5, 12, 12]), ([0, 0], [16, 6, 7]):
+        index.copy_(cuda.put(places))
         graph.replay()
-    cuda.check(added, [5, 6, 12])
+        cuda.check(added, expected)
 
 
 def test_a_selection_of_unknown_length_cannot_be_captured(cuda, torch):

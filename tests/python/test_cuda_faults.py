@@ -1,7 +1,9 @@
-"""CUDA under fork(), many threads, and indices that change during a call."""
+"""CUDA under fork(), many threads, a busy device, and bad indices in graphs or amid a call."""
 
 import ctypes
+import re
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from threading import Barrier
 
 import numpy as np
@@ -85,7 +87,7 @@ def test_many_threads_on_several_streams(cuda):
 
     def work(seed):
         rng = np.random.default_rng(seed)
-        size = 1000 << seed  # from the bins, through the buckets, to the cooperative sort
+        size = 1000 << seed  # from the bins, through the buckets, to the radix sort
         large = np.zeros(size, "float32"), rng.integers(size, size=1 << 20 - seed % 2)
         large += (rng.random(len(large[1]), "float32"),)
         calls = list(every_call(seed=seed).values())
@@ -110,8 +112,8 @@ def test_many_threads_on_several_streams(cuda):
 
 
 def guarded(torch, shape, value):
-    """A tensor between NaNs, which spoil a result if they are read and are lost if written."""
-    whole = torch.full((np.prod(shape) + 2 * GUARD,), torch.nan, device="cuda")
+    """A tensor between infinities, which spoil a result if read and are lost if written."""
+    whole = torch.full((np.prod(shape) + 2 * GUARD,), torch.inf, device="cuda")
     return whole[GUARD:-GUARD].view(shape).fill_(value), whole
 
 
@@ -139,23 +141,80 @@ def test_an_index_that_changes_during_a_call_stays_in_bounds(cuda, table, axis, 
     with torch.cuda.graph(changes):
         for version in versions * 100:
             index.copy_(version)
-    calls = torch.cuda.CUDAGraph()  # in which no late error stops the next call
-    with torch.cuda.graph(calls):
-        tensieve.index_add(x, index, source, axis, out=added)
-        tensieve.index_select(x, index, axis, out=selected)
+
+    def call(function, *arguments, out):
+        while True:
+            with suppress(IndexError):  # of an earlier call
+                return function(*arguments, axis, out=out)
 
     strays = torch.zeros((), dtype=torch.int64, device="cuda")
     for _ in range(20):
         with torch.cuda.stream(changer):
             changes.replay()
         for _ in range(5):
-            calls.replay()
-            strays += added.isnan().sum() + selected.isnan().sum()
-    with cuda.raises_late(IndexError):
-        torch.cuda.synchronize()
-        index.fill_(size)
-        calls.replay()
+            call(tensieve.index_add, x, index, source, out=added)
+            call(tensieve.index_select, x, index, out=selected)
+            strays += (~added.isfinite()).sum() + selected.isinf().sum()
+    with suppress(IndexError):
+        tensieve.synchronize()
     assert strays == 0
-    for tensor, whole in outputs:
-        assert whole.isnan().sum() == 2 * GUARD
-        assert not tensor.isnan().any()
+    for _, whole in outputs:
+        assert whole.isinf().sum() == 2 * GUARD
+
+
+REPLAY = """
+    import os, torch, tensieve
+    x, source = torch.ones(3, 2, device="cuda"), torch.ones(5000, 2, device="cuda")
+    index, graph = torch.zeros(5000, dtype=int, device="cuda"), torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        result = eval(os.environ["CALL"])
+    graph.replay()
+    print(result.isfinite().all().item())
+    exec(os.environ["EAGER_CALL"])
+    index[1::2] = 7
+    graph.replay()
+    for read in result.tolist, tensieve.synchronize:
+        try:
+            read()
+        except Exception as error:
+            print(type(error).__name__, str(error).splitlines()[0])
+"""
+
+
+@pytest.mark.usefixtures("cuda")
+@pytest.mark.parametrize(
+    ("call", "eager_call", "message"),
+    [
+        ("index_select(x, index)", "", "IndexError index_select: .* is 7"),
+        ("index_add(x, index[:9], source[:9])", "", "IndexError index_add: .* is 7"),
+        ("index_select(x, tensieve.index_plan(index, 3))", "", "IndexError index_plan: .* is 7"),
+        ("target_log_prob(source, index).log_prob", "", "IndexError target_log_prob: .* is 7"),
+        ("masked_scatter(source[:, 0], index > 0, x)", "", "ValueError masked_scatter: .*2500"),
+        # The record is taken already, by an error that nobody has asked for.
+        ("index_select(x, index)", "tensieve.index_select(x, index + 9)", "IndexError .* is 9"),
+    ],
+)
+def test_a_replayed_graph_fails_on_bad_data(call, eager_call, message):
+    process = run_script(REPLAY, CALL=f"tensieve.{call}", EAGER_CALL=eager_call)
+    good_replay, read, synchronized = process.stdout.splitlines()
+    assert good_replay == "True"
+    assert "device-side assert" in read
+    assert re.match(message, synchronized)
+    assert process.stderr.count("replayed CUDA graph") == 1
+
+
+def test_a_sort_does_not_wait_for_the_whole_device(cuda):
+    """While one thread of another stream runs, some block of the sort finds no room."""
+    torch, size, rng = cuda.torch, 100_000, np.random.default_rng(0)
+    index = rng.zipf(1.1, 2_162_688) % size
+    arguments = np.zeros((size, 8), "float32"), index, rng.random((len(index), 8), "float32")
+    on_device, other, own = [*map(cuda.put, arguments)], torch.cuda.Stream(), torch.cuda.Stream()
+    for cycles in (0, 2_000_000_000):  # The driver may wait when it first loads a kernel.
+        torch.cuda.synchronize()
+        with torch.cuda.stream(other):
+            torch.cuda._sleep(cycles)
+        with torch.cuda.stream(own):
+            sums = tensieve.index_add(*on_device)
+        own.synchronize()
+    assert not other.query()
+    cuda.check(sums, tensieve.index_add(*arguments))

@@ -8,7 +8,7 @@ import pytest
 import tensieve
 from calls import CALLS, tensors_of
 from device_arrays import EXAMPLE_PLUGIN, ON_THE_EXAMPLE, DeviceArrays, Managed
-from kinds import MOVED, NumPy, normal, random_bits, run_python, run_script
+from kinds import ADDED, MOVED, NumPy, normal, random_bits, run_python, run_script
 
 X = np.arange(24, dtype="float32").reshape(4, 6)
 
@@ -72,6 +72,53 @@ def test_a_late_error_is_raised_before_the_values_come_back(own):
     x, index = own.put(X), own.put([4])
     with pytest.raises(IndexError, match="is 4"):
         tensieve.to_device(tensieve.index_select(x, index), "cpu")
+
+
+@pytest.fixture
+def queued(own):
+    if own.device == "example:0":
+        pytest.skip("the example refuses bad data before it writes")
+    return own
+
+
+def unknown(dtype):
+    """What stands in the result where bad data leaves it unknown."""
+    return np.nan if "float" in dtype or "complex" in dtype else 0
+
+
+@pytest.mark.parametrize("dtype", MOVED)
+def test_a_bad_index_gathers_nan_and_padding_zero(queued, dtype):
+    x, index = queued.full((3, 2), 1, dtype), queued.put([2, 7, -1])
+    plan = tensieve.index_plan(queued.put([0, 0, 0]), 3, negative="skip")
+    expected = [[1, 1], [unknown(dtype)] * 2, [0, 0]]
+    with queued.raises_late(IndexError, match="index_plan"):
+        tensieve.index_plan(index, 3, negative="skip", out=plan)
+    for gather in [tensieve.index_select, *[tensieve.index_add_grad] * (dtype in ADDED)]:
+        with queued.raises_late(IndexError, match="7"):
+            result = gather(x, index, negative="skip")
+        for found in result, gather(x, plan):
+            np.testing.assert_array_equal(queued.get(found).astype(complex), expected)
+
+
+def test_a_bad_index_is_nan_at_any_scale(queued):
+    with queued.raises_late(IndexError):
+        result = tensieve.index_add_grad(queued.full(3, 1), queued.put([2, 7]), alpha=0)
+    queued.check(result, [0, np.nan])
+
+
+def test_a_plan_for_another_axis_gathers_nan(queued):
+    plan = tensieve.index_plan(queued.put([0, 1]), 3)
+    with queued.raises_late(ValueError, match="plan"):
+        result = tensieve.index_select(queued.full(2, 1), tensieve.IndexPlan(plan.data, 2, 2))
+    queued.check(result, [np.nan, np.nan])
+
+
+@pytest.mark.parametrize("dtype", ["float16", "int32"])
+def test_too_long_a_selection_ends_in_nan(queued, dtype):
+    x, out = queued.full(3, 1, dtype), queued.full(3, 5, dtype)
+    with queued.raises_late(ValueError, match="masked_select"):
+        tensieve.masked_select(x, queued.put([True, False, True]), out=out)
+    queued.check(out, [1, 1, unknown(dtype)])
 
 
 def test_a_fill_from_the_device_may_repeat_its_places(own):

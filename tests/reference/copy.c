@@ -15,6 +15,13 @@ void ref_copy(const ref_tensor *source, ref_result *out) {
     ref_move(ref_next(&to), ref_next(&from), ref_width(out->exact.dtype));
 }
 
+const ref_tensor *ref_unknown(tsv_dtype dtype) {
+  static uint64_t ones[] = {UINT64_MAX, UINT64_MAX};
+  static ref_tensor nan = {.data = (char *)ones};
+  nan.dtype = dtype;
+  return dtype >= TSV_FLOAT16 ? &nan : NULL;
+}
+
 /* For each term, the element of a dense array of `out_shape` that it is added to. */
 static ref_cursor walk_totals(void *totals, size_t size, const ref_shape *out_shape,
                               const ref_shape *shape) {

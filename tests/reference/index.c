@@ -2,14 +2,21 @@
 
 #include <stdlib.h>
 
-enum { SKIPPED = -1, RUN = 256 };
+enum { SKIPPED = -1, BAD = -2, RUN = 256 };
+
+bool ref_gathers_nan = true;
+
+const ref_tensor *ref_at_bad_index(tsv_dtype dtype) {
+  return ref_gathers_nan ? ref_unknown(dtype) : NULL;
+}
 
 /* The slice that the `i`th index names on an axis of `size`. */
 static int64_t slice_at(const ref_indexing *indexing, int64_t i, int64_t size) {
   const ref_tensor *index = indexing->index;
   int64_t slice = ref_load_integer(index->data + i * index->steps[0], index->dtype);
+  if (slice < 0 && indexing->negative == TSV_NEGATIVE_SKIP) return SKIPPED;
   if (slice < 0 && indexing->negative == TSV_NEGATIVE_WRAP) slice += size;
-  return slice >= 0 && slice < size ? slice : SKIPPED;
+  return slice >= 0 && slice < size ? slice : BAD;
 }
 
 /* A cursor that goes round the first slice, and the bytes from one slice to the next. */
@@ -30,11 +37,14 @@ static void gather(const ref_tensor *x, const ref_indexing *indexing, const ref_
                    gather_function put) {
   int axis = indexing->axis;
   slices xs = slices_of(x, axis), outs = slices_of(out, axis);
+  const ref_tensor *nan = ref_at_bad_index(x->dtype);
   for (int64_t i = 0; i < out->shape.extents[axis]; i++) {
     int64_t slice = slice_at(indexing, i, x->shape.extents[axis]);
     for (int64_t left = outs.elements; left > 0; left--) {
       char *to = ref_next(&outs.first) + i * outs.step;
-      if (slice == SKIPPED)
+      if (slice == BAD && nan)
+        ref_move(to, nan->data, ref_width(x->dtype));
+      else if (slice < 0)
         memset(to, 0, (size_t)ref_width(x->dtype));
       else
         put(to, ref_next(&xs.first) + slice * xs.step, x->dtype, indexing->alpha);
@@ -125,7 +135,7 @@ void ref_index_add(const ref_tensor *x, const ref_indexing *indexing, const ref_
   int64_t *first = ref_allocate(size, sizeof *first), *next = ref_allocate(count, sizeof *next);
   for (int64_t i = count - 1; i >= 0; i--) {
     int64_t slice = slice_at(indexing, i, size);
-    if (slice == SKIPPED) continue;
+    if (slice < 0) continue;
     next[i] = first[slice];
     first[slice] = i + 1;
   }

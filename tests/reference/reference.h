@@ -1,7 +1,7 @@
 /* Each operation in its most obvious form, sharing no code with the library.
  *
  * Arguments are valid, axes are not negative, and outputs overlap nothing. Bad indices, targets and
- * counts are skipped, as an accelerator skips them. */
+ * counts give what they give on an accelerator. */
 #ifndef REFERENCE_REFERENCE_H
 #define REFERENCE_REFERENCE_H
 
@@ -52,6 +52,10 @@ void ref_copy(const ref_tensor *source, ref_result *out);
  * masked_scatter and, with no mask, that of expand. */
 void ref_sum_down(const ref_tensor *terms, const ref_tensor *mask, bool masked, ref_result *out);
 
+/* A 0-D stand-in for a value that bad data leaves unknown: bytes of all ones, which are NaN. For
+ * a type without NaN it is NULL, and so zero. It lasts until the next call. */
+const ref_tensor *ref_unknown(tsv_dtype dtype);
+
 /* ---- Masks ----------------------------------------------------------------------------------- */
 
 void ref_masked_fill(const ref_tensor *x, const ref_tensor *mask, const ref_tensor *value,
@@ -73,6 +77,10 @@ typedef struct ref_indexing {
   tsv_negative negative;
   double alpha; /* a whole number for integer tensors */
 } ref_indexing;
+
+/* What a gather gives at a bad index; NULL is zero. A plug-in may give zero in every type. */
+extern bool ref_gathers_nan;
+const ref_tensor *ref_at_bad_index(tsv_dtype dtype);
 
 void ref_index_select(const ref_tensor *x, const ref_indexing *indexing, ref_result *out);
 

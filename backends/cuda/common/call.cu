@@ -60,21 +60,34 @@ tsv_status Call::check(cudaError_t error) const {
                     cudaGetErrorName(error));
 }
 
+bool Call::is_capturing() const {
+  CUstreamCaptureStatus capture = CU_STREAM_CAPTURE_STATUS_NONE;
+  if (stream) driver.is_capturing(stream, &capture); // the legacy default stream never captures
+  return capture != CU_STREAM_CAPTURE_STATUS_NONE;
+}
+
 tsv_status Call::launch_untyped(const void *kernel, LaunchShape shape, void **arguments) const {
   cudaKernel_t handle;
   TSV_TRY(prepare(*this, kernel, shape, &handle));
-  CUlaunchAttribute cluster = {};
-  cluster.id = CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION;
-  cluster.value.clusterDim = {static_cast<unsigned>(shape.cluster), 1, 1};
+  CUlaunchAttribute attributes[2] = {};
   CUlaunchConfig config = {};
+  config.attrs = attributes;
+  if (shape.cluster > 1) {
+    CUlaunchAttribute &cluster = attributes[config.numAttrs++];
+    cluster.id = CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION;
+    cluster.value.clusterDim = {static_cast<unsigned>(shape.cluster), 1, 1};
+  }
+  if (shape.early && device.launches_early) {
+    CUlaunchAttribute &early = attributes[config.numAttrs++];
+    early.id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION;
+    early.value.programmaticStreamSerializationAllowed = 1;
+  }
   config.gridDimX = static_cast<unsigned>(
       std::min<int64_t>(shape.blocks, INT32_MAX / shape.cluster * shape.cluster));
   config.blockDimX = static_cast<unsigned>(shape.threads);
   config.gridDimY = config.gridDimZ = config.blockDimY = config.blockDimZ = 1;
   config.sharedMemBytes = static_cast<unsigned>(shape.shared_bytes);
   config.hStream = stream;
-  config.attrs = &cluster;
-  config.numAttrs = shape.cluster > 1;
   // The runtime numbers its errors as the driver does.
   return check(static_cast<cudaError_t>(
       driver.launch(&config, reinterpret_cast<CUfunction>(handle), arguments, nullptr)));

@@ -21,6 +21,7 @@ struct Device {
   int shared_bytes; // the most that one block may ask for
   int64_t l2_bytes;
   int largest_cluster; // in blocks; 1 if the card has none, or runs code compiled without them
+  bool launches_early; // see LaunchShape::early
 };
 
 struct LaunchShape {
@@ -28,7 +29,24 @@ struct LaunchShape {
   int threads;
   size_t shared_bytes = 0;
   int cluster = 1;
+  // Programmatic dependent launch: where the device allows, blocks may start before the stream's
+  // previous kernel has ended, which hides about a microsecond. Each thread of such a kernel must
+  // call await_previous_kernel before it touches memory or returns.
+  bool early = false;
 };
+
+__device__ inline void await_previous_kernel() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait;" ::: "memory");
+#endif
+}
+
+// Once every block has called this or ended, an `early` kernel that follows may start.
+__device__ inline void let_next_kernel_start() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.launch_dependents;");
+#endif
+}
 
 struct Call {
   const tsv_call *core;
@@ -37,6 +55,7 @@ struct Call {
   FaultSink faults;
 
   tsv_status check(cudaError_t error) const;
+  bool is_capturing() const;
 
   template <typename T>
   tsv_status scratch(int64_t count, T **block) const {

@@ -10,12 +10,14 @@ namespace tsv {
 struct Driver {
   decltype(&cuCtxGetCurrent) get_context;
   decltype(&cuCtxSetCurrent) set_context;
+  decltype(&cuStreamIsCapturing) is_capturing;
   decltype(&cuLaunchKernelEx) launch;
 
   // Once, when the back end starts. To link them would tie the module to a machine with a driver.
   cudaError_t find_all() {
     cudaError_t error = find("cuCtxGetCurrent", &get_context);
     if (error == cudaSuccess) error = find("cuCtxSetCurrent", &set_context);
+    if (error == cudaSuccess) error = find("cuStreamIsCapturing", &is_capturing);
     return error == cudaSuccess ? find("cuLaunchKernelEx", &launch) : error;
   }
 

@@ -4,6 +4,10 @@
 #include <cuda_runtime.h>
 #include <tensieve/backend.h>
 
+// What a failed assert() calls, which the headers declare only without NDEBUG.
+extern "C" __host__ __device__ void __assert_fail(const char *assertion, const char *file,
+                                                  unsigned line, const char *function) noexcept;
+
 namespace tsv {
 
 // In pinned host memory, so that polling makes no CUDA call. It holds a fault while the counts
@@ -14,24 +18,42 @@ struct FaultRecord {
   unsigned taken;
 };
 
+// In device memory, since atomics on host memory are not portable. Each picks one thread.
+struct FaultClaims {
+  unsigned record;    // how many faults have been claimed; it runs ahead of `published`
+  unsigned assertion; // whether a thread has set out to stop the device
+};
+
 // A kernel argument.
 struct FaultSink {
   volatile FaultRecord *record;
-  unsigned *claimed; // in device memory: atomics on host memory are not portable
+  FaultClaims *claims;
   const char *operation;
+  // Nothing of the library runs when a graph is replayed, so nobody may ever poll. A kernel that
+  // was captured therefore stops the device, and whoever waits for its result gets an error.
+  bool in_graph;
 
   // Any thread may call this; the first since the host's last poll wins.
   __device__ void report(tsv_fault_kind kind, int64_t value, int64_t position,
                          int64_t limit) const {
     const unsigned taken = record->taken;
-    if (atomicCAS(claimed, taken, taken + 1) != taken) return;
-    record->fault.operation = operation;
-    record->fault.kind = kind;
-    record->fault.value = value;
-    record->fault.position = position;
-    record->fault.limit = limit;
+    if (atomicCAS(&claims->record, taken, taken + 1) == taken) {
+      record->fault.operation = operation;
+      record->fault.kind = kind;
+      record->fault.value = value;
+      record->fault.position = position;
+      record->fault.limit = limit;
+      __threadfence_system();
+      record->published = taken + 1;
+    }
+    if (!in_graph || atomicExch(&claims->assertion, 1)) return;
+    // The winner, which is running already, must finish the record first.
+    while (record->published == taken) {
+    }
     __threadfence_system();
-    record->published = taken + 1;
+    __assert_fail("an index, a target or a mask's count is out of range in a replayed CUDA graph; "
+                  "Tensieve's synchronize names the operation and the value",
+                  "tensieve", 0, "a captured call");
   }
 };
 

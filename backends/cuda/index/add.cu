@@ -13,8 +13,6 @@ constexpr int64_t kFewCells = 1 << 20;
 constexpr int64_t kWideRowWords = 48;
 constexpr int64_t kManyRows = 1 << 20;
 
-bool is_float(tsv_dtype dtype) { return dtype >= TSV_FLOAT16; }
-
 // Copies all of x to out, for the regimes that visit only the destinations with an index.
 tsv_status copy_old(const Call &call, const tsv_index_add_plan &plan, int width) {
   int64_t shape[TSV_MAX_PLAN_RANK] = {plan.index.size};

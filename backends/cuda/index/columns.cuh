@@ -8,6 +8,9 @@
 
 namespace tsv {
 
+// Complex types count.
+inline bool is_float(tsv_dtype dtype) { return dtype >= TSV_FLOAT16; }
+
 // The axes after axis 0 of a plan, and the N operands that have them.
 template <int N>
 struct Slices {

@@ -29,7 +29,7 @@ constexpr int kSweepIndexBytes = sizeof(uint32_t) + sizeof(uint16_t);
 template <typename Word>
 constexpr int kInFlight = sizeof(Word) == kVectorBytes ? 4 : 8;
 
-// A transform gets each word of x, or zeros if none was found, which must stay zeros.
+// A transform gets each word of x. Where none was found it gets what stands in, and keeps that.
 struct Unchanged {
   template <typename Word>
   __device__ Word operator()(Word word, bool) const {
@@ -48,7 +48,7 @@ struct Scaled {
 #pragma unroll
     for (T &element : pack.of)
       element = A::narrow(A::multiply(alpha, A::widen(element)));
-    return found ? same_bits<Word>(pack) : Word{};
+    return found ? same_bits<Word>(pack) : word;
   }
 };
 
@@ -58,22 +58,61 @@ struct Gather {
   char *out;
   Offsets<3> slice_strides;
   Walk<3> columns;
+  uint32_t bad_bits; // all ones, which are NaN in every float type, or else zeros
+
+  // What stands in for a word of x where the index is bad or padding.
+  template <typename Word>
+  __device__ Word missing(bool bad) const {
+    const uint32_t bits = bad ? bad_bits : 0;
+    const uint4 vector = {bits, bits, bits, bits};
+    Word word;
+    memcpy(&word, &vector, sizeof word);
+    return word;
+  }
 };
 
 // Loads `length` indices that lie `step` apart.
 template <typename Index, int Count>
-__device__ void load_indices(const Indices &indices, int64_t first, int64_t step, int length,
-                             int64_t (&values)[Count]) {
+__device__ void load_typed(const Indices &indices, int64_t first, int64_t step, int length,
+                           int64_t (&values)[Count]) {
   const Index *next = static_cast<const Index *>(indices.values.data) + first * indices.stride;
 #pragma unroll
   for (int k = 0; k < Count; ++k, next += step * indices.stride)
     values[k] = k < length ? __ldg(next) : 0;
 }
 
+template <int Count>
+__device__ void load_indices(const Indices &indices, int64_t first, int64_t step, int length,
+                             int64_t (&values)[Count]) {
+  if (indices.values.wide)
+    load_typed<int64_t>(indices, first, step, length, values);
+  else
+    load_typed<int32_t>(indices, first, step, length, values);
+}
+
+// Marks and reports the bad indices of one cell of gather_columns, which has written zeros for
+// them.
+template <typename Word>
+__device__ __noinline__ void mark_bad_indices(const Gather &gather, const Slabs &slabs,
+                                              int64_t number, bool usable) {
+  const Indices &indices = gather.indices;
+  const Cell cell = slabs.at(number);
+  char *out = gather.out + gather.columns.at(cell.column)[kOut];
+#pragma unroll 1
+  for (int64_t i = cell.row; i < indices.count; i += slabs.rows.divisor) {
+    const int64_t value = indices.value(i);
+    if (usable && indices.marked_place(value) != kBadPlace) continue;
+    *reinterpret_cast<Word *>(out + i * gather.slice_strides[kOut]) = gather.missing<Word>(true);
+    if (usable && cell.column == 0 && !indices.is_padding(value))
+      indices.faults.report(TSV_FAULT_INDEX, value, i, indices.size);
+  }
+}
+
 // A thread owns one column of a few indices, which lie the slabs' number of rows apart.
 template <typename Word, typename Transform>
 __global__ void __launch_bounds__(kThreads)
-    gather_columns(const __grid_constant__ Gather gather, const Slabs slabs, Transform transform) {
+    gather_columns(const __grid_constant__ Gather gather, const __grid_constant__ Slabs slabs,
+                   Transform transform) {
   constexpr int kCount = kInFlight<Word>;
   const Indices &indices = gather.indices;
   const bool usable = indices.usable();
@@ -84,10 +123,7 @@ __global__ void __launch_bounds__(kThreads)
     if (cell.column >= gather.columns.count) continue;
     const int length = static_cast<int>(slabs.rows.wide(indices.count - 1 - cell.row)) + 1;
     int64_t values[kCount];
-    if (indices.values.wide)
-      load_indices<int64_t>(indices, cell.row, step, length, values);
-    else
-      load_indices<int32_t>(indices, cell.row, step, length, values);
+    load_indices(indices, cell.row, step, length, values);
 
     const Offsets<3> at = gather.columns.at(cell.column);
     Word words[kCount] = {};
@@ -104,11 +140,25 @@ __global__ void __launch_bounds__(kThreads)
 #pragma unroll
     for (int k = 0; k < kCount; ++k, out += step * gather.slice_strides[kOut])
       if (k < length) __stcs(reinterpret_cast<Word *>(out), transform(words[k], found >> k & 1));
-    if (found + 1 == 1u << kCount || cell.column != 0 || !usable) continue;
-#pragma unroll 1
-    for (int k = 0; k < length; ++k)
-      indices.checked_place(cell.row + k * step);
+    if (found + 1 == 1u << kCount) continue;
+
+    // Telling bad indices from padding in the loop above would slow narrow rows by a tenth.
+    int64_t again = cell.row;
+    asm volatile("" : "+l"(again)); // or the compiler would keep the values in registers
+    load_indices(indices, again, step, length, values);
+    bool bad = !usable;
+#pragma unroll
+    for (int k = 0; k < kCount; ++k)
+      bad |= !(found >> k & 1) && indices.is_bad(values[k]);
+    if (bad) mark_bad_indices<Word>(gather, slabs, number, usable);
   }
+}
+
+// The marked place of index `i`, which is `value`. Reports it if it is bad.
+__device__ int64_t checked_mark(const Indices &indices, int64_t i, int64_t value) {
+  const int64_t marked = indices.marked_place(value);
+  if (marked == kBadPlace && !indices.is_padding(value)) indices.report(i);
+  return marked;
 }
 
 // For an indexed axis that is consecutive in x. A block owns `span` indices of every few columns:
@@ -124,7 +174,8 @@ __global__ void __launch_bounds__(kLineThreads)
   const int count = static_cast<int>(min(int64_t{span}, indices.count - first));
   const bool usable = indices.usable();
   for (int i = threadIdx.x; i < count; i += kLineThreads)
-    places[i] = static_cast<uint16_t>(usable ? indices.checked_place(first + i) : kNowhere);
+    places[i] = static_cast<uint16_t>(
+        usable ? checked_mark(indices, first + i, indices.value(first + i)) : kBadPlace);
 
   for (int64_t column = blockIdx.x / spans; column < gather.columns.count;
        column += gridDim.x / spans) {
@@ -134,7 +185,9 @@ __global__ void __launch_bounds__(kLineThreads)
     await_line();
 #pragma unroll 8
     for (int i = threadIdx.x; i < count; i += kLineThreads)
-      __stcs(out + i, places[i] < size ? transform(line[places[i]], true) : Word{});
+      __stcs(out + i, places[i] < size
+                          ? transform(line[places[i]], true)
+                          : gather.missing<Word>(places[i] == static_cast<uint16_t>(kBadPlace)));
     __syncthreads();
   }
 }
@@ -185,9 +238,8 @@ __device__ void order_roughly(const Indices &indices, int64_t first, int count, 
       ceil_div(count - next, kSweepThreads),
       [&](int64_t k) { return indices.value(first + threadIdx.x + k * kSweepThreads); },
       [&](int64_t value) {
-        const uint32_t place = static_cast<uint32_t>(usable ? indices.place(value) : kNowhere);
-        if (place == UINT32_MAX && usable && !indices.is_padding(value))
-          indices.report(first + next);
+        const uint32_t place =
+            static_cast<uint32_t>(usable ? checked_mark(indices, first + next, value) : kBadPlace);
         atomicAdd(cursor(place), 1);
         places[next] = place;
         next += kSweepThreads;
@@ -229,11 +281,13 @@ __global__ void __launch_bounds__(kSweepThreads, kSweepBlocks)
         const uint32_t position = positions[entry], place = places[position];
         const uint4 *row =
             reinterpret_cast<const uint4 *>(gather.x + place * gather.slice_strides[kX]);
-        return Move{place != UINT32_MAX ? __ldg(row + column) : uint4{}, position, column};
+        const bool bad = place == static_cast<uint32_t>(kBadPlace);
+        return Move{is_place(place) ? __ldg(row + column) : gather.missing<uint4>(bad), position,
+                    column};
       },
       [&](const Move &move) {
         uint4 *row = reinterpret_cast<uint4 *>(out + move.position * gather.slice_strides[kOut]);
-        __stcs(row + move.column, transform(move.vector, places[move.position] != UINT32_MAX));
+        __stcs(row + move.column, transform(move.vector, is_place(places[move.position])));
       });
 }
 
@@ -284,8 +338,12 @@ int64_t slab_width(const Call &call, const Gather &gather, int64_t inner, int wo
 template <typename Word, typename Transform>
 tsv_status launch_gather(const Call &call, const tsv_gather_plan &plan, const Slices<2> &slices,
                          Transform transform) {
-  const Gather gather = {indices_of(call, plan.index), address(plan.x), address(plan.out),
-                         slices.strides(0), slices.columns(sizeof(Word))};
+  const Gather gather = {indices_of(call, plan.index),
+                         address(plan.x),
+                         address(plan.out),
+                         slices.strides(0),
+                         slices.columns(sizeof(Word)),
+                         is_float(plan.dtype) ? UINT32_MAX : 0};
   if constexpr (sizeof(Word) < kVectorBytes)
     if (suits_lines(call, gather, sizeof(Word))) return launch_lines<Word>(call, gather, transform);
   if constexpr (sizeof(Word) == kVectorBytes)

@@ -27,6 +27,7 @@ __device__ int64_t segment_start(const Grouping &grouping, const Key *keys, int6
 template <typename Key>
 __global__ void __launch_bounds__(kThreads)
     find_segments(const Grouping grouping, const unsigned *needed) {
+  await_previous_kernel();
   if (needed && !*needed) return;
   const Key *keys = static_cast<const Key *>(grouping.keys.data);
   const int64_t mark_ends = 2 * grouping.mark_count();
@@ -88,8 +89,10 @@ tsv_status group_indices(const Call &call, const Indices &indices, const Groupin
   const int64_t searches = 2 * grouping.mark_count() + grouping.segments() + 1;
   const int64_t blocks = std::min<int64_t>(ceil_div(searches, kThreads),
                                            kBlocksPerMultiprocessor * call.device.multiprocessors);
-  return call.launch(grouping.keys.wide ? find_segments<uint64_t> : find_segments<uint32_t>,
-                     {blocks, kThreads}, grouping, needed);
+  LaunchShape shape = {blocks, kThreads};
+  shape.early = true;
+  return call.launch(grouping.keys.wide ? find_segments<uint64_t> : find_segments<uint32_t>, shape,
+                     grouping, needed);
 }
 
 size_t grouping_bytes(int64_t count, int64_t size) { return Grouping(nullptr, count, size).bytes; }

@@ -40,7 +40,7 @@ struct Grouping {
   int64_t count, size;
   bool dense;
   GroupingHeader *header;
-  Integers snapshot;  // each index's place
+  Integers snapshot;  // each index's marked place
   Integers keys;      // each entry's place
   Integers positions; // where each entry stands among the indices
   Integers starts;    // each segment's first entry, and the end of the last

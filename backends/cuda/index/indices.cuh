@@ -33,6 +33,14 @@ struct GroupingHeader {
 
 // The place of an index that is padding or bad.
 constexpr int64_t kNowhere = -1;
+// Where the two must be told apart, as in a snapshot, a bad index has this instead.
+constexpr int64_t kBadPlace = -2;
+
+// Whether a place or one of those two, converted to an unsigned `Word`, is a place.
+template <typename Word>
+__device__ bool is_place(Word marked) {
+  return marked < static_cast<Word>(kBadPlace);
+}
 
 struct Indices {
   Integers values;
@@ -58,6 +66,18 @@ struct Indices {
 
   __device__ bool is_padding(int64_t value) const {
     return value < 0 && negative == TSV_NEGATIVE_SKIP;
+  }
+
+  // Whether a value that has no place stands for a bad index. A snapshot's own marks count as
+  // padding in all else, since index_plan has reported them.
+  __device__ bool is_bad(int64_t value) const {
+    return !is_padding(value) || (header && value == kBadPlace);
+  }
+
+  // The place, or else kNowhere for padding and kBadPlace for a bad index.
+  __device__ int64_t marked_place(int64_t value) const {
+    const int64_t found = place(value);
+    return found == kNowhere && is_bad(value) ? kBadPlace : found;
   }
 
   __device__ __noinline__ void report(int64_t i) const {

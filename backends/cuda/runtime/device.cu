@@ -20,8 +20,8 @@ struct State {
   char name[sizeof(cudaDeviceProp::name)] = {};
   Device facts;
   FaultRecord *record = nullptr;
-  unsigned *claimed = nullptr;
-  cudaMemPool_t scratch_pool = nullptr;
+  FaultClaims *claims = nullptr;
+  cudaMemPool_t scratch_pool = nullptr; // stays null where the device has no pools
 };
 
 // Never freed: the driver may be gone by the time destructors run.
@@ -31,15 +31,8 @@ bool in_forked_child;
 // Its PTX version tells which architecture the running code was compiled for.
 __global__ void probe() {}
 
-// Set-up must be legal while the caller is capturing a graph.
-struct RelaxedCapture {
-  cudaStreamCaptureMode mode = cudaStreamCaptureModeRelaxed;
-  RelaxedCapture() { cudaThreadExchangeStreamCaptureMode(&mode); }
-  ~RelaxedCapture() { cudaThreadExchangeStreamCaptureMode(&mode); }
-};
-
 tsv_status read_facts(const Call &call, int device, Device &facts) {
-  int l2_bytes, cluster_launch;
+  int l2_bytes, cluster_launch, driver_version;
   cudaFuncAttributes code;
   TSV_TRY(call.check(
       cudaDeviceGetAttribute(&facts.multiprocessors, cudaDevAttrMultiProcessorCount, device)));
@@ -48,7 +41,10 @@ tsv_status read_facts(const Call &call, int device, Device &facts) {
   TSV_TRY(call.check(cudaDeviceGetAttribute(&l2_bytes, cudaDevAttrL2CacheSize, device)));
   TSV_TRY(call.check(cudaDeviceGetAttribute(&cluster_launch, cudaDevAttrClusterLaunch, device)));
   TSV_TRY(call.check(cudaFuncGetAttributes(&code, probe)));
+  TSV_TRY(call.check(cudaDriverGetVersion(&driver_version)));
   facts.l2_bytes = l2_bytes;
+  // Drivers before 12.3 cannot capture such a launch in a graph.
+  facts.launches_early = code.ptxVersion >= 90 && driver_version >= 12030;
   facts.largest_cluster = 1;
   if (!cluster_launch || code.ptxVersion < 90) return TSV_OK;
   // Asked for blocks that each fill a multiprocessor, so that it holds for every kernel, on
@@ -68,11 +64,11 @@ tsv_status make_fault_record(const Call &call, State &state) {
     TSV_TRY(call.check(cudaHostAlloc(&state.record, sizeof(FaultRecord),
                                      cudaHostAllocMapped | cudaHostAllocPortable)));
   *state.record = {};
-  if (!state.claimed) TSV_TRY(call.check(cudaMalloc(&state.claimed, sizeof(unsigned))));
+  if (!state.claims) TSV_TRY(call.check(cudaMalloc(&state.claims, sizeof(FaultClaims))));
   // On a stream of its own, which neither joins a capture nor waits for the caller's work.
   cudaStream_t stream;
   TSV_TRY(call.check(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking)));
-  cudaError_t error = cudaMemsetAsync(state.claimed, 0, sizeof(unsigned), stream);
+  cudaError_t error = cudaMemsetAsync(state.claims, 0, sizeof(FaultClaims), stream);
   if (error == cudaSuccess) error = cudaStreamSynchronize(stream);
   cudaStreamDestroy(stream);
   return call.check(error);
@@ -80,6 +76,9 @@ tsv_status make_fault_record(const Call &call, State &state) {
 
 // A pool of our own, since the settings of the default one belong to the program.
 tsv_status make_scratch_pool(const Call &call, int device, State &state) {
+  int has_pools;
+  TSV_TRY(call.check(cudaDeviceGetAttribute(&has_pools, cudaDevAttrMemoryPoolsSupported, device)));
+  if (!has_pools) return TSV_OK;
   cudaMemPoolProps properties = {};
   properties.allocType = cudaMemAllocationTypePinned;
   properties.location = {cudaMemLocationTypeDevice, device};
@@ -169,7 +168,7 @@ tsv_status Visit::enter() {
   State &state = states[core->device];
   if (!state.ready) TSV_TRY(set_up(call, core->device, state));
   call.device = state.facts;
-  call.faults = {state.record, state.claimed, core->operation};
+  call.faults = {state.record, state.claims, core->operation, false};
   scratch_pool = state.scratch_pool;
   return TSV_OK;
 }

@@ -12,6 +12,13 @@ tsv_status start(const tsv_call *core, int32_t *device_count);
 const char *describe(int32_t device);
 bool take_fault(int32_t device, tsv_fault *fault);
 
+// While it lives, the thread may allocate although some stream is capturing a graph.
+struct RelaxedCapture {
+  cudaStreamCaptureMode mode = cudaStreamCaptureModeRelaxed;
+  RelaxedCapture() { cudaThreadExchangeStreamCaptureMode(&mode); }
+  ~RelaxedCapture() { cudaThreadExchangeStreamCaptureMode(&mode); }
+};
+
 // Makes the call's device the thread's current one while it lives, and then puts back the
 // context that it found, or none.
 class Visit {
@@ -23,7 +30,7 @@ public:
 
   tsv_status status;
   Call call;
-  cudaMemPool_t scratch_pool = nullptr;
+  cudaMemPool_t scratch_pool = nullptr; // or none, as on a virtual GPU
 
 private:
   tsv_status enter();

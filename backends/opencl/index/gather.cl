@@ -12,7 +12,7 @@ KERNEL gather(const slice_job job, output out, input x, input values, faults rec
   if (item >= job.grid.items) return;
   const woven own = unweave(job.order, item);
   const indices *index = &job.index;
-  ulong slice = index->size;
+  ulong slice = bad_key(index);
   if (!index->grouped)
     slice = check_index(index, values, own.position, record, own.place == 0);
   else if (is_sound(index, values, record, item == 0))
@@ -20,7 +20,7 @@ KERNEL gather(const slice_job job, output out, input x, input values, faults rec
 
   const place packet = locate(&job.slice.walk, spilled, own.place);
   const int count = lanes_at(&job.slice, packet);
-  uint4 words = 0;
+  uint4 words = slice > (ulong)index->size ? (uint)job.bad_bits : 0u;
   if (slice < (ulong)index->size) {
     words = load_packet(x + packet.at.of[SLICE_X] + (long)slice * job.strides.of[SLICE_X],
                         job.slice.steps.of[SLICE_X], count);

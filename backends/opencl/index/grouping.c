@@ -83,7 +83,7 @@ tsv_status group_indices(batch *work, const tsv_indices *given, void *grouping, 
   const grouping_layout *layout = &job.index.grouping;
   const side sides[] = {{grouping, layout->keys, layout->positions}, {scratch, 0, array}};
   side from = {grouping, layout->snapshot, 0};
-  const int bits = 64 - __builtin_clzll((uint64_t)given->size);
+  const int bits = 64 - __builtin_clzll((uint64_t)given->size + 1); /* of a bad index's key */
   for (int64_t later = divide_up(bits, DIGIT_BITS) - 1; later >= 0; later--) {
     TSV_TRY(sort_by_digit(work, keys, pass, from, sides[later % 2], scratch));
     from = sides[later % 2];

@@ -29,6 +29,8 @@ INLINE bool is_sound(const indices *index, input grouping, faults record, bool r
   return false;
 }
 
+INLINE ulong bad_key(const indices *index) { return (ulong)index->size + 1; }
+
 /* The key of one of the caller's indices. */
 INLINE ulong check_index(const indices *index, input values, long position, faults record,
                          bool reports) {
@@ -36,9 +38,9 @@ INLINE ulong check_index(const indices *index, input values, long position, faul
   const long given = index->width == 8 ? *(global const long *)at : *(global const int *)at;
   const ulong slice = given < 0 && index->negative == NEGATIVE_WRAP ? given + index->size : given;
   if (slice < (ulong)index->size) return slice;
-  if (reports && !(given < 0 && index->negative == NEGATIVE_SKIP))
-    report(record, index->sink, FAULT_INDEX, given, position, index->size);
-  return index->size;
+  if (given < 0 && index->negative == NEGATIVE_SKIP) return index->size;
+  if (reports) report(record, index->sink, FAULT_INDEX, given, position, index->size);
+  return bad_key(index);
 }
 
 #endif

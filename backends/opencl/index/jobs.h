@@ -6,8 +6,8 @@
 /* As tsv_negative. */
 enum { NEGATIVE_WRAP, NEGATIVE_ERROR, NEGATIVE_SKIP };
 
-/* An index's key is the slice that it names, or the size of the axis if it names none. Keys and
- * positions have 32 bits where they fit, and 64 otherwise.
+/* An index's key is the slice that it names, the size of the axis if it is padding, and one more if
+ * it is bad. Keys and positions have 32 bits where they fit, and 64 otherwise.
  *
  * A grouping holds this header; each index's key; the keys in order; where each of those came from,
  * rising among equal keys; and the two ends of each owner's list of equal keys. The owners are the
@@ -56,6 +56,7 @@ typedef struct slice_job {
   offsets strides; /* from slice to slice */
   weave order;     /* of slices and packets */
   immediate alpha;
+  cl_long bad_bits; /* for a gather: all ones, which are NaN in every float type, or else zeros */
   cl_long level, in_place; /* for index_add */
 } slice_job;
 

@@ -42,6 +42,7 @@ static tsv_status gather(batch *work, const tsv_gather_plan *plan) {
   slice_job job = cut_slices(&space, plan->width, &rest);
   job.index = indices_of(index, index->values.offset);
   job.alpha = immediate_of(plan->alpha, widened(of).width);
+  job.bad_bits = plan->dtype >= TSV_FLOAT16 ? -1 : 0;
 
   const int64_t inner = inner_packets(&space, &job);
   const bool in_slabs = index->count / 2 >= index->size && inner % SLAB_PACKETS == 0 &&

@@ -49,6 +49,9 @@ static tsv_status masked_select(operation *op, const DLTensor *x_tensor, const D
   TSV_TRY(tsv_optional_output(op, "count", count_tensor, ONLY(TSV_INT64), &count));
   TSV_TRY(tsv_check_rank(op, &count, 0));
   TSV_TRY(tsv_check_apart(op, &out, &count));
+  /* An accelerator finds too long an `out` late. Bytes of all ones leave NaN in its tail. */
+  if (rule == TSV_COUNT_EXACT && is_one_of(x.dtype, FLOAT_TYPES))
+    memset(converted.bytes, 0xff, (size_t)x.width);
   if (fill_value)
     TSV_TRY(tsv_scalar_input(op, "fill_value", fill_value, MOVED_TYPES, x.dtype, &converted));
   tsv_immediate_view(&padding, x.dtype, &converted);

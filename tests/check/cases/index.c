@@ -111,8 +111,8 @@ static void maybe_add_alpha(indexing *ix, tsv_dtype dtype) {
 }
 
 /* After the output, so that it does not lie across the plan. */
-static void maybe_add_plan(indexing *ix) {
-  if (!one_in(4)) return;
+static void maybe_add_plan(const problem *p, indexing *ix) {
+  if (!one_in(p->faulty ? 2 : 4)) return;
   int64_t bytes = 0;
   submit(tsv_index_plan_bytes(live(ix->index), ix->size, &bytes));
   ix->plan = tensor_as("plan", TSV_UINT8, SHAPE(bytes), one_in(2) ? BARELY_16 : DENSE);
@@ -144,7 +144,7 @@ static const tsv_index_options *options_of(indexing *ix) {
 static void check_index_select(const problem *p) {
   indexing ix = draw_indexing(p);
   tensor *x = input("x", p->dtype, ix.table), *out = output("out", p->dtype, p->shape);
-  maybe_add_plan(&ix);
+  maybe_add_plan(p, &ix);
   ref_index_select(initial(x), &ix.reference, expected(out));
   while (next_planned_run(&ix))
     submit(
@@ -155,7 +155,7 @@ static void check_index_select_grad(const problem *p) {
   indexing ix = draw_indexing(p);
   tensor *out_grad = terms("out_grad", p->dtype, p->shape);
   tensor *x_grad = output("x_grad", p->dtype, ix.table);
-  maybe_add_plan(&ix);
+  maybe_add_plan(p, &ix);
   ref_index_add(NULL, &ix.reference, initial(out_grad), expected(x_grad));
   while (next_planned_run(&ix))
     submit(tsv_index_select_grad(context(), live(out_grad), index_of(&ix), ix.axis, options_of(&ix),
@@ -167,7 +167,7 @@ static void check_index_add(const problem *p) {
   maybe_add_alpha(&ix, p->dtype);
   tensor *x = terms("x", p->dtype, ix.table), *source = terms("source", p->dtype, p->shape);
   tensor *out = output_or(x, "out", p->dtype, ix.table);
-  if (p->pattern == ANY) maybe_add_plan(&ix);
+  if (p->pattern == ANY) maybe_add_plan(p, &ix);
   ref_index_add(initial(x), &ix.reference, initial(source), expected(out));
   while (next_planned_run(&ix))
     submit(tsv_index_add(context(), live(x), index_of(&ix), live(source), ix.axis, options_of(&ix),
@@ -179,7 +179,7 @@ static void check_index_add_grad(const problem *p) {
   maybe_add_alpha(&ix, p->dtype);
   tensor *out_grad = terms("out_grad", p->dtype, ix.table);
   tensor *source_grad = output("source_grad", p->dtype, p->shape);
-  maybe_add_plan(&ix);
+  maybe_add_plan(p, &ix);
   ref_index_add_grad(initial(out_grad), &ix.reference, expected(source_grad));
   while (next_planned_run(&ix))
     submit(tsv_index_add_grad(context(), live(out_grad), index_of(&ix), ix.axis, options_of(&ix),
@@ -306,7 +306,7 @@ static void streamed_last_axis(problem *p) {
 static void reused_rows(problem *p) {
   int64_t width = PICK(int64_t, 32, 36, 48);
   set_problem(p, SHAPE(between(140000, 160000), width), 0, between(45000, 70000));
-  p->faulty = p->round == 0;
+  p->faulty = p->round < 3;
 }
 
 /* A GPU reads these a few columns at a time, so that those stay in its cache. */

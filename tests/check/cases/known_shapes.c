@@ -155,7 +155,7 @@ static void fill_of_windows(problem *p) {
 static void select_from_nothing(problem *p) {
   tensor *x = apart("x", p->dtype, SHAPE(0, 4)), *index = index_of(VALUES(0, 1));
   tensor *out = apart("out", p->dtype, SHAPE(2, 4));
-  expect_listed(out, VALUES(0));
+  ref_copy(ref_at_bad_index(p->dtype), expected(out));
   expect_fault(TSV_ERROR_INDEX, 0);
   run_index_select(x, index, out);
 }

@@ -181,8 +181,12 @@ static void ends_of_an_axis(problem *p) {
   int64_t slice = LIST(int64_t, -1, -6, 5)[p->round % 3];
   tensor *x = counting("x", p->dtype, SHAPE(5)), *index = index_of(VALUES((double)slice));
   tensor *out = apart("out", p->dtype, SHAPE(1));
-  expect_listed(out, VALUES(slice == -1 ? 4 : 0));
-  if (slice != -1) expect_fault(TSV_ERROR_INDEX, slice);
+  if (slice == -1) {
+    expect_listed(out, VALUES(4));
+  } else {
+    ref_copy(ref_at_bad_index(p->dtype), expected(out));
+    expect_fault(TSV_ERROR_INDEX, slice);
+  }
   run_index_select(x, index, out);
 }
 

@@ -164,7 +164,7 @@ static void check_masked_select(const problem *p) {
   int64_t length = exact_length(p, s.count);
   tensor *out = output("out", p->dtype, SHAPE(length));
   maybe_add_scan(&s);
-  ref_masked_select(initial(x), initial(s.mask), NULL, expected(out));
+  ref_masked_select(initial(x), initial(s.mask), ref_unknown(p->dtype), expected(out));
   while (next_scanned_run(&s, x))
     submit(tsv_masked_select(context(), live(x), live(s.mask), options_of(&s), live(out)));
 }

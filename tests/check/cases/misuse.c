@@ -121,7 +121,7 @@ static void overwritten_index(problem *p) {
   }
 }
 
-/* A plan of another count, of another size, or of random bytes selects nothing. */
+/* A plan of another count, of another size, or of random bytes has only bad indices. */
 static void wrong_plan(problem *p) {
   enum { OTHER_COUNT, OTHER_SIZE, NEVER_MADE };
   int mistake = p->round % 3;
@@ -133,7 +133,7 @@ static void wrong_plan(problem *p) {
   tensor *out = apart("out", p->dtype, SHAPE(size, width));
   plan->role = OPAQUE;
   bool adds = p->round % 2;
-  ref_copy(adds ? initial(x) : NULL, expected(adds ? out : slices));
+  ref_copy(adds ? initial(x) : ref_at_bad_index(p->dtype), expected(adds ? out : slices));
   expect_fault_with(TSV_ERROR_VALUE, "plan");
   while (next_run()) {
     if (mistake != NEVER_MADE)

@@ -194,6 +194,10 @@ static void counted(const hostile_call *c) {
     fail("the count is %" PRId64 ", not %" PRId64, c->answer, selected(c));
 }
 
+static void compacted_exactly(const hostile_call *c) {
+  ref_masked_select(in(c, X), in(c, MASK), ref_unknown(in(c, X)->dtype), out(c, OUT));
+}
+
 static void compacted(const hostile_call *c) {
   ref_masked_select(in(c, X), in(c, MASK), in(c, VALUE), out(c, OUT));
   if (in(c, SECOND_OUT)) ref_store_integer(out(c, SECOND_OUT)->exact.data, TSV_INT64, selected(c));
@@ -294,7 +298,7 @@ const signature signatures[SIGNATURES] = {
      moved_types,
      {[X] = PARTIAL, [MASK] = TRUTHS, [OUT] = SCAN_BYTES | OPTIONAL}},
     {CALL(masked_select),
-     compacted,
+     compacted_exactly,
      moved_types,
      {[X] = PARTIAL, [MASK] = TRUTHS, [SCAN] = SCAN_BYTES | OPTIONAL, [OUT] = PACKED}},
     {CALL(masked_select_padded),

@@ -1,13 +1,13 @@
-// The first step of a pass: finds where each block's entries of each bin go.
+// The first step of a pass: finds where each part's entries of each bin go.
 #pragma once
 
 #include "index/radix/pass.cuh"
 
-#include <cooperative_groups.h>
+#include <cuda/atomic>
 
 namespace tsv::radix {
 
-// Writes the block's part of the snapshot and counts its digits.
+// Writes a part of the snapshot and counts its digits.
 template <typename Index, typename Word>
 __device__ void count_indices(const Sort<Word> &sort, const Pass<Word> &pass, unsigned *counts) {
   const Indices &indices = sort.indices;
@@ -15,14 +15,19 @@ __device__ void count_indices(const Sort<Word> &sort, const Pass<Word> &pass, un
   Word bad = kNoKey<Word>;
   pass.for_each([&](Word i) { return __ldcs(values + i * indices.stride); },
                 [&](Word i, Index value) {
-                  const Word key = static_cast<Word>(indices.place(value));
+                  const Word key = static_cast<Word>(indices.marked_place(value));
                   sort.snapshot[i] = key;
-                  if (key != kNoKey<Word>)
+                  if (is_place(key))
                     atomicAdd(&counts[pass.digit(key)], 1);
-                  else if (!indices.is_padding(value))
+                  else if (key != kNoKey<Word>)
                     bad = i;
                 });
   if (bad != kNoKey<Word>) indices.report(bad);
+}
+
+template <typename Word>
+__device__ Word *team_counts(const Sort<Word> &sort, const Pass<Word> &pass) {
+  return sort.team_counts + pass.number * sort.teams * kBins;
 }
 
 template <typename Word>
@@ -37,7 +42,12 @@ __device__ void count_digits(const Sort<Word> &sort, const Pass<Word> &pass, uns
   else
     count_indices<int32_t>(sort, pass, counts);
   __syncthreads();
-  sort.block_counts[blockIdx.x * kBins + threadIdx.x] = counts[threadIdx.x];
+  const Word count = counts[threadIdx.x];
+  sort.part_counts[pass.part * kBins + threadIdx.x] = count;
+  if (sort.teams == 0 || count == 0) return;
+  Word &of_team = team_counts(sort, pass)[pass.part / kTeam * kBins + threadIdx.x];
+  cuda::atomic_ref<Word, cuda::thread_scope_device>(of_team).fetch_add(count,
+                                                                       cuda::memory_order_relaxed);
 }
 
 // Adds up this thread's bin over `rows` rows of counts, and over those before `row`.
@@ -53,17 +63,17 @@ __device__ Prefix<Word> scan_rows(const Word *counts, int rows, int row) {
   return prefix;
 }
 
-// Where this block's first entry of this thread's bin goes, and how many entries there are in all.
+// Where the part's first entry of this thread's bin goes, and how many entries there are in all.
 template <typename Word>
-__device__ Prefix<Word> scan_grid(const Sort<Word> &sort, bool owns_bin, Shared<Word> &shared) {
-  const int blocks = gridDim.x, team = blockIdx.x / kTeam, member = blockIdx.x % kTeam;
-  Prefix<Word> bin = scan_rows(sort.block_counts + team * kTeam * kBins,
-                               owns_bin ? min(blocks - team * kTeam, kTeam) : 0, member);
-  if (blocks > kTeam) {
-    if (member == 0) sort.team_counts[team * kBins + threadIdx.x] = bin.total;
-    cooperative_groups::this_grid().sync();
+__device__ Prefix<Word> scan_parts(const Sort<Word> &sort, const Pass<Word> &pass,
+                                   Shared<Word> &shared) {
+  const int team = pass.part / kTeam, member = pass.part % kTeam;
+  const int rows = sort.teams > 0 ? member : gridDim.x;
+  Prefix<Word> bin =
+      scan_rows(sort.part_counts + team * kTeam * kBins, pass.owns_bin() ? rows : 0, member);
+  if (sort.teams > 0) {
     const Prefix<Word> teams =
-        scan_rows(sort.team_counts, owns_bin ? ceil_div(blocks, kTeam) : 0, team);
+        scan_rows(team_counts(sort, pass), pass.owns_bin() ? sort.teams : 0, team);
     bin = {teams.before + bin.before, teams.total};
   }
   const Prefix<Word> bins = scan_block(bin.total, shared);

@@ -1,8 +1,10 @@
-// What the steps of the radix sort share. A pass orders the entries by one digit: each block counts
-// the digits of its own entries, the grid adds those counts up, and each block then scatters.
+// What the steps of the radix sort share. The entries are cut into as many parts as there are
+// blocks. A pass orders them by one digit: it counts the digits of each part, and then scatters
+// each part to where the counts of the parts before it say.
 #pragma once
 
 #include "index/grouping.cuh"
+#include "index/radix/tickets.cuh"
 
 #include <cub/block/block_scan.cuh>
 
@@ -13,7 +15,7 @@ constexpr int kBins = 1 << kDigitBits;
 constexpr int kThreads = kBins; // so that a thread can own a bin
 constexpr int kBlocksPerMultiprocessor = 2;
 constexpr int kWarps = kThreads / kWarp;
-constexpr int kTeam = 32; // blocks whose counts are added up first
+constexpr int kTeam = 32; // parts whose counts are also added up, so that no part reads them all
 constexpr size_t kWarpCountBytes = kWarps * kBins * sizeof(uint16_t);
 
 // The most entries of a tile that a thread holds.
@@ -30,6 +32,13 @@ struct Entries {
   Word *positions;
 };
 
+// What the blocks tell each other. It starts as zeros.
+struct Progress {
+  Tickets tickets;
+  unsigned disorder; // whether the indices are out of order
+  uint64_t entries;  // how many have a place, once the first pass has ended
+};
+
 template <typename Word>
 struct Sort {
   Indices indices;
@@ -37,9 +46,11 @@ struct Sort {
   const unsigned *needed;
   Word *snapshot;
   Entries<Word> sorted, spare;
-  Word *block_counts, *team_counts; // a row of kBins each
-  Word *block_disorder;
-  int items, tiles; // for each thread in a tile, and for each block
+  Progress *progress;
+  Word *part_counts; // a row of kBins for each part
+  Word *team_counts; // a row for each team in each pass, which starts as zeros
+  int teams;         // 0 if one would hold all parts
+  int items, tiles;  // for each thread in a tile, and for each part
   int passes, digit_bits;
 };
 
@@ -56,10 +67,12 @@ struct Shared {
   typename Scan<Word>::TempStorage scan;
 };
 
+// A pass, as the block that works on one part sees it.
 template <typename Word>
 struct Pass {
   Entries<Word> from, to; // in the first pass, `from` has no positions
-  Word begin, end;        // of the block's entries
+  Word begin, end;        // of the part's entries
+  int number, part;
   int shift, bits;
 
   __device__ unsigned digit(Word key) const {
@@ -68,7 +81,7 @@ struct Pass {
   // With a short digit, some threads have none.
   __device__ bool owns_bin() const { return threadIdx.x >> bits == 0; }
 
-  // Calls use(i, load(i)) for this thread's part of the block's entries.
+  // Calls use(i, load(i)) for this thread's share of the part's entries.
   template <typename Load, typename Use>
   __device__ void for_each(Load load, Use use) const {
     Word i = begin + threadIdx.x;

@@ -40,13 +40,13 @@ __device__ unsigned place_bins(bool owns_bin, uint16_t *warp_counts, Word &curso
   return static_cast<unsigned>(bins.total);
 }
 
-// A thread's part of a tile: every kWarp-th entry from `first` on.
+// A thread's share of a tile: every kWarp-th entry from `first` on.
 template <typename Word>
 struct Hand {
   Word first;
   Word keys[kItems<Word>];
 
-  __device__ bool has(int item) const { return keys[item] != kNoKey<Word>; }
+  __device__ bool has(int item) const { return is_place(keys[item]); }
 
   __device__ void load(const Pass<Word> &pass, Word tile, int items) {
     first = tile + threadIdx.x / kWarp * items * kWarp + threadIdx.x % kWarp;
@@ -108,7 +108,7 @@ __device__ unsigned stage_tile(const Sort<Word> &sort, const Pass<Word> &pass,
   return entries;
 }
 
-// Moves the block's entries to their bins, a sorted tile at a time.
+// Moves the part's entries to their bins, a sorted tile at a time.
 template <typename Word>
 __device__ void scatter(const Sort<Word> &sort, const Pass<Word> &pass, Word cursor,
                         Shared<Word> &shared) {

@@ -1,4 +1,4 @@
-// A stable radix sort of the indices by place, in one cooperative launch.
+// A stable radix sort of the indices by place, with all of its passes in one launch.
 //
 // Unlike a library's sort it checks the indices as it reads them, drops those with no place (which
 // would cost a bit of key), and stops at once if they are already in order.
@@ -13,7 +13,7 @@ namespace {
 
 using namespace radix;
 
-// Whether the block's part of the snapshot, and the index before it, are in order.
+// Whether a part of the snapshot, and the index before it, are in order.
 template <typename Word>
 __device__ bool in_order(const Sort<Word> &sort, const Pass<Word> &pass) {
   const Indices &indices = sort.indices;
@@ -23,7 +23,7 @@ __device__ bool in_order(const Sort<Word> &sort, const Pass<Word> &pass) {
   if (!__syncthreads_and(rises(min(pass.begin + threadIdx.x, pass.end - 1)))) return false;
   bool ordered =
       threadIdx.x != 0 || pass.begin == 0 ||
-      static_cast<Word>(indices.place(indices.value(pass.begin - 1))) <= keys[pass.begin];
+      static_cast<Word>(indices.marked_place(indices.value(pass.begin - 1))) <= keys[pass.begin];
   pass.for_each(rises, [&](Word, bool rising) { ordered &= rising; });
   return __syncthreads_and(ordered);
 }
@@ -48,39 +48,63 @@ __device__ void keep_order(const Sort<Word> &sort, const Pass<Word> &pass) {
   end_entries(sort, sort.indices.count);
 }
 
-// A block owns some consecutive tiles. A warp ranks consecutive entries of a tile; a thread holds a
-// few of them, and keeps the block's cursor into one bin.
+template <typename Word>
+__device__ Pass<Word> pass_of(const Sort<Word> &sort, Task task, Word entries) {
+  const int number = task.phase / 2;
+  const bool to_sorted = (sort.passes - number) % 2;
+  const Word length = static_cast<Word>(sort.tiles) * sort.items * kThreads;
+  const Word begin = task.part * length;
+  const Entries<Word> from = number == 0 ? Entries<Word>{sort.snapshot, nullptr}
+                             : to_sorted ? sort.spare
+                                         : sort.sorted;
+  return {from,
+          to_sorted ? sort.sorted : sort.spare,
+          begin,
+          min(begin + length, number == 0 ? static_cast<Word>(sort.indices.count) : entries),
+          number,
+          task.part,
+          number * sort.digit_bits,
+          sort.digit_bits};
+}
+
+// A pass has two phases, counting and scattering. A task is one of those for one part: some
+// consecutive tiles. A warp ranks consecutive entries of a tile; a thread holds a few of them, and
+// keeps the part's cursor into one bin. Each block ends with one task of the last phase.
 template <typename Word>
 __global__ void __launch_bounds__(kThreads, kBlocksPerMultiprocessor)
     sort_by_place(const __grid_constant__ Sort<Word> sort) {
   __shared__ Shared<Word> shared;
+  await_previous_kernel();
+  let_next_kernel_start();
   if (sort.needed && !*sort.needed) return;
-  const Word share = static_cast<Word>(sort.tiles) * sort.items * kThreads;
-  Word entries = static_cast<Word>(sort.indices.count);
-  Pass<Word> pass = {{sort.snapshot, nullptr}, {}, blockIdx.x * share, 0, 0, sort.digit_bits};
-  for (int left = sort.passes; left > 0; --left) {
-    const bool first = left == sort.passes;
-    pass.to = left % 2 ? sort.sorted : sort.spare;
-    pass.end = min(pass.begin + share, entries);
-    count_digits(sort, pass, shared.counts);
-    const bool disorder = !first || !in_order(sort, pass);
-    if (threadIdx.x == 0) sort.block_disorder[blockIdx.x] = disorder;
-    cooperative_groups::this_grid().sync();
-    if (first && !__syncthreads_or(threadIdx.x < gridDim.x && sort.block_disorder[threadIdx.x]))
-      return keep_order(sort, pass);
-
-    const Prefix<Word> cursor = scan_grid(sort, pass.owns_bin(), shared);
-    scatter(sort, pass, cursor.before, shared);
-    if (left > 1) cooperative_groups::this_grid().sync();
+  Progress &progress = *sort.progress;
+  Word entries = kNoKey<Word>; // until this block has scattered, or looked it up
+  for (Task task = progress.tickets.first_task();; task = progress.tickets.finish_and_take_next()) {
+    if (task.phase > 1 && entries == kNoKey<Word>) entries = static_cast<Word>(progress.entries);
+    const Pass<Word> pass = pass_of(sort, task, entries);
+    if (task.phase % 2 == 0) {
+      count_digits(sort, pass, shared.counts);
+      if (pass.number == 0 && !in_order(sort, pass) && threadIdx.x == 0) progress.disorder = true;
+      continue;
+    }
+    if (pass.number == 0 && !progress.disorder) return keep_order(sort, pass);
+    const Prefix<Word> cursor = scan_parts(sort, pass, shared);
     entries = cursor.total;
-    pass.from = pass.to;
-    pass.shift += pass.bits;
+    if (pass.number == 0 && pass.part == 0 && threadIdx.x == 0) progress.entries = entries;
+    scatter(sort, pass, cursor.before, shared);
+    if (pass.number == sort.passes - 1) return end_entries(sort, entries);
   }
-  end_entries(sort, entries);
+}
+
+// A thread clears one vector of the progress and the teams' counts.
+__global__ void __launch_bounds__(kThreads) clear_progress(uint4 *vectors, int count) {
+  let_next_kernel_start();
+  await_previous_kernel();
+  if (thread_number() < count) vectors[thread_number()] = {};
 }
 
 // A short list is spread over one team, to keep each block's wait short, and a long one over all
-// the blocks that fit on the device at once. Returns the number of blocks.
+// the blocks that fit on the device at once. Returns the number of parts.
 template <typename Word>
 int64_t share_entries(const Device &device, Sort<Word> &sort) {
   constexpr int64_t kMostTeamItems = 8;
@@ -94,21 +118,6 @@ int64_t share_entries(const Device &device, Sort<Word> &sort) {
   sort.tiles = static_cast<int>(ceil_div(share, kItems<Word>));
   sort.items = static_cast<int>(ceil_div(share, sort.tiles));
   return ceil_div(rows, int64_t{sort.tiles} * sort.items);
-}
-
-// A context may have only some of the device's multiprocessors, as under MPS. No attribute says
-// so, but the launch does, and fewer blocks give the same order.
-template <typename Word>
-cudaError_t launch_resident(const Call &call, Sort<Word> &sort) {
-  void *arguments[] = {&sort};
-  for (Device usable = call.device;; usable.multiprocessors /= 2) {
-    const int64_t blocks = share_entries(usable, sort);
-    const size_t shared_bytes = std::max<size_t>(sort.items * kItemBytes<Word>, kWarpCountBytes);
-    const cudaError_t error = cudaLaunchCooperativeKernel(sort_by_place<Word>, blocks, kThreads,
-                                                          arguments, shared_bytes, call.stream);
-    if (error != cudaErrorCooperativeLaunchTooLarge || usable.multiprocessors == 1) return error;
-    cudaGetLastError();
-  }
 }
 
 template <typename Word>
@@ -125,22 +134,32 @@ tsv_status launch_sort(const Call &call, const Indices &indices, const Grouping 
   sort.sorted = {static_cast<Word *>(grouping.keys.data),
                  static_cast<Word *>(grouping.positions.data)};
 
-  const int64_t blocks = std::min<int64_t>(ceil_div(indices.count, kThreads), kThreads); // at most
-  const int64_t teams = ceil_div(blocks, kTeam), spare = sort.passes > 1 ? indices.count : 0;
-  TSV_TRY(call.scratch((blocks + teams + 1) * kBins + 2 * spare, &sort.block_counts));
-  sort.team_counts = sort.block_counts + blocks * kBins;
-  sort.block_disorder = sort.team_counts + teams * kBins;
-  sort.spare = {sort.block_disorder + kBins, sort.block_disorder + kBins + spare};
+  const int64_t parts = share_entries(call.device, sort);
+  sort.teams = parts > kTeam ? static_cast<int>(ceil_div(parts, kTeam)) : 0;
+  const int64_t team_words = int64_t{sort.passes} * sort.teams * kBins;
+  const int64_t spare = sort.passes > 1 ? indices.count : 0;
+  // The counts begin a line of the cache of their own, away from the tickets.
+  constexpr int kProgressWords = 2 * kLineBytes / sizeof(Word);
+  Word *words;
+  TSV_TRY(call.scratch(kProgressWords + team_words + parts * kBins + 2 * spare, &words));
+  sort.progress = reinterpret_cast<Progress *>(words);
+  sort.team_counts = words + kProgressWords;
+  sort.part_counts = sort.team_counts + team_words;
+  sort.spare = {sort.part_counts + parts * kBins, sort.part_counts + parts * kBins + spare};
 
-  TSV_TRY(call.check(cudaFuncSetAttribute(sort_by_place<Word>,
-                                          cudaFuncAttributeMaxDynamicSharedMemorySize,
-                                          kItems<Word> * kItemBytes<Word>)));
-  TSV_TRY(call.check(launch_resident(call, sort)));
+  const int cleared = static_cast<int>((kProgressWords + team_words) / kPerVector<Word>);
+  LaunchShape clearing = {ceil_div(cleared, kThreads), kThreads};
+  LaunchShape sorting = {parts, kThreads,
+                         std::max<size_t>(sort.items * kItemBytes<Word>, kWarpCountBytes)};
+  clearing.early = sorting.early = true;
+  TSV_TRY(call.launch(clear_progress, clearing, reinterpret_cast<uint4 *>(words), cleared));
+  TSV_TRY(call.launch(sort_by_place<Word>, sorting, sort));
   note_regime("a sort in one pass", sort.passes == 1);
-  note_regime("a sort by several teams", indices.count > kTeam * kItems<Word> * kThreads);
+  note_regime("a sort by several teams", sort.teams > 0);
   if (sort.passes > 1 && !needed) {
-    note_regime_if("a sort in several passes", call.stream, sort.block_disorder, true);
-    note_regime_if("indices that are in order already", call.stream, sort.block_disorder, false);
+    note_regime_if("a sort in several passes", call.stream, &sort.progress->disorder, true);
+    note_regime_if("indices that are in order already", call.stream, &sort.progress->disorder,
+                   false);
   }
   return TSV_OK;
 }
