@@ -3,6 +3,7 @@
 #define NUMBER_CL
 
 #include "common/packet.cl"
+#include "common/subnormal.cl"
 
 #if defined IS_REAL && WIDTH == 8
 #pragma OPENCL EXTENSION cl_khr_fp64 : enable
@@ -69,10 +70,33 @@ INLINE numbers unpack(uint4 words) { return AS(NUMBER)(words); }
 INLINE uint4 pack(numbers value) { return as_uint4(value); }
 #endif
 
+/* PLUS adds packets, LANE_PLUS single numbers, and TIMES multiplies a packet by a number. */
+#if defined HAS_HALVES && defined FLUSHES_SUBNORMALS
+BULKY numbers exact_sums(numbers a, numbers b) {
+  number_lanes left = {a}, right = {b};
+  for (int i = 0; i < LANES; i++)
+    left.of[i] = exact_sum(left.of[i], right.of[i]);
+  return left.all;
+}
+
+BULKY numbers exact_products(number factor, numbers value) {
+  number_lanes products = {value};
+  for (int i = 0; i < LANES; i++)
+    products.of[i] = exact_product(factor, products.of[i]);
+  return products.all;
+}
+
+#define PLUS exact_sums
+#define LANE_PLUS exact_sum
+#define TIMES exact_products
+#else
 #ifdef IS_BOOLEAN
 #define PLUS(a, b) ((a) | (b))
 #else
 #define PLUS(a, b) ((a) + (b))
+#endif
+#define LANE_PLUS PLUS
+#define TIMES(factor, value) ((factor) * (value))
 #endif
 
 /* Changes no bit of what it is added to: for floats that is -0. */
@@ -89,7 +113,7 @@ BULKY number add_lanes(numbers value) {
   number_lanes sums = {value};
   UNROLLED for (int half_way = LANES / 2; half_way > 0; half_way /= 2) {
     UNROLLED for (int i = 0; i < half_way; i++) sums.of[i] =
-        PLUS(sums.of[i], sums.of[i + half_way]);
+        LANE_PLUS(sums.of[i], sums.of[i + half_way]);
   }
   return sums.of[0];
 }

@@ -67,7 +67,7 @@ BULKY numbers add_first_run(const slice_job *job, numbers sum, list terms, input
                              job->slice.steps.of[SLICE_SOURCE], count);
     }
     UNROLLED for (int i = 0; i < TERMS_IN_FLIGHT; i++) {
-      if (done + i < length) sum = PLUS(sum, alpha * unpack(words[i]));
+      if (done + i < length) sum = PLUS(sum, TIMES(alpha, unpack(words[i])));
     }
   }
   return sum;

@@ -25,7 +25,7 @@ KERNEL gather(const slice_job job, output out, input x, input values, faults rec
     words = load_packet(x + packet.at.of[SLICE_X] + (long)slice * job.strides.of[SLICE_X],
                         job.slice.steps.of[SLICE_X], count);
 #ifndef IS_BITS
-    words = pack(number_of(job.alpha) * unpack(words));
+    words = pack(TIMES(number_of(job.alpha), unpack(words)));
 #endif
   }
   store_packet(out + packet.at.of[SLICE_OUT] + own.position * job.strides.of[SLICE_OUT],

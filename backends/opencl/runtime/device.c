@@ -84,6 +84,7 @@ static void add_devices(cl_platform_id platform, cl_device_type types) {
                  .group = group_of(ids[i]),
                  .is_cpu = types == CL_DEVICE_TYPE_CPU,
                  .has_float64 = number_of(ids[i], CL_DEVICE_DOUBLE_FP_CONFIG) != 0,
+                 .keeps_subnormals = number_of(ids[i], CL_DEVICE_SINGLE_FP_CONFIG) & CL_FP_DENORM,
                  .memory_bytes = number_of(ids[i], CL_DEVICE_GLOBAL_MEM_SIZE),
                  .largest_block = number_of(ids[i], CL_DEVICE_MAX_MEM_ALLOC_SIZE),
                  .lock = PTHREAD_MUTEX_INITIALIZER};

@@ -11,7 +11,7 @@ typedef struct device {
   cl_device_id id;
   char *model;
   int group; /* the size of every work-group: a power of two */
-  bool is_cpu, has_float64;
+  bool is_cpu, has_float64, keeps_subnormals;
   size_t memory_bytes, largest_block;
 
   pthread_mutex_t lock; /* guards the two below, and all that changes in a queue */

@@ -64,9 +64,10 @@ static tsv_status build_program(const tsv_call *call, entry *made) {
   static const char *const kinds[] = {"BITS", "BOOLEAN", "INTEGER", "FLOAT16", "BFLOAT16", "REAL"};
   char options[128];
   snprintf(options, sizeof options,
-           "-cl-std=CL1.2 -w -DGROUP=%d -DIS_%s -DWIDTH=%d -DKEY_WIDTH=%d%s", made->device->group,
+           "-cl-std=CL1.2 -w -DGROUP=%d -DIS_%s -DWIDTH=%d -DKEY_WIDTH=%d%s%s", made->device->group,
            kinds[made->of.kind], made->of.width, made->of.key_width,
-           made->device->is_cpu ? " -DON_CPU" : "");
+           made->device->is_cpu ? " -DON_CPU" : "",
+           made->device->keeps_subnormals ? "" : " -DFLUSHES_SUBNORMALS");
   cl_int code;
   made->program = clCreateProgramWithSource(made->context, 1, &made->source, NULL, &code);
   TSV_TRY(checked(call, code, "read a program"));
