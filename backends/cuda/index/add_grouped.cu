@@ -117,10 +117,19 @@ __device__ void add_entries(const IndexAdd &add, typename S::Sums &sums, const C
   S::add_run(add, sums, at, positions + entries.begin, length);
 }
 
+// As many blocks on a multiprocessor as leave a thread the registers that it needs.
+template <typename S>
+constexpr int resident_blocks() {
+  if (sizeof(typename S::Terms) > kVectorBytes) return 6;
+  const bool adds_one_vector =
+      sizeof(typename S::Word) == kVectorBytes && sizeof(typename S::Sums) == kVectorBytes;
+  return adds_one_vector && sizeof(typename S::Sum) == sizeof(float) ? 8 : 7;
+}
+
 // A thread owns one column of one run of `level`, or of one segment. The runs, which take longest,
 // come first.
 template <typename S, typename Position>
-__global__ void __launch_bounds__(kThreads, sizeof(typename S::Terms) <= kVectorBytes ? 7 : 6)
+__global__ void __launch_bounds__(kThreads, resident_blocks<S>())
     add_level(const __grid_constant__ IndexAdd add, const Grouping grouping, const Slabs slabs,
               int level, int64_t run_rows, typename S::Sums *run_sums) {
   const bool usable = add.indices.usable();
