@@ -3,6 +3,6 @@
 #include "softmax/log_prob.h"
 #include "softmax/softmax.h"
 
-const softmax_visitors ISA(float32_softmax) = {log_softmax,     log_softmax_grad,    softmax,
-                                               softmax_grad,    logsumexp,           logsumexp_grad,
-                                               target_log_prob, target_log_prob_grad};
+const softmax_visitors ISA(float32_softmax) = {
+    log_softmax,     log_softmax_grad,    softmax, softmax_grad, logsumexp,
+    target_log_prob, target_log_prob_grad};

@@ -17,11 +17,13 @@ typedef enum reduction {
   TOTAL,            /* sum(grad) */
   DOT,              /* sum(x * grad) */
   EXP_SUM,          /* max and sum(exp(z)), with a scale of 1 */
-  SCALED_EXP_SUM,   /* the same with any scale */
+  KEPT_EXP_SUM,     /* the same, and each staged value is replaced by its exp(z) */
+  SCALED_EXP_SUM,   /* EXP_SUM with any scale */
   WEIGHTED_EXP_SUM, /* also sum(z * exp(z)) */
 } reduction;
 
 ALWAYS_INLINE bool has_exps(reduction kind) { return kind >= EXP_SUM; }
+ALWAYS_INLINE bool is_scaled(reduction kind) { return kind >= SCALED_EXP_SUM; }
 
 typedef struct sums {
   vreal plain, weighted;
@@ -56,10 +58,11 @@ ALWAYS_INLINE vreal fold(const vreal *values, int64_t step, int64_t count, bool 
 /* What to subtract for a maximum: finite, so that a stretch of only -inf adds 0 and not NaN. */
 ALWAYS_INLINE vreal shift_for(vreal max) { return vmax(splat(-REAL_MAX), max); }
 
-ALWAYS_INLINE sums add_exp(reduction kind, sums total, vreal x, vreal shift, vreal scale) {
-  const vreal z = raise_to_underflow(kind == EXP_SUM ? x - shift : (x - shift) * scale);
+ALWAYS_INLINE sums add_exp(reduction kind, sums total, vreal *x, vreal shift, vreal scale) {
+  const vreal z = raise_to_underflow(is_scaled(kind) ? (*x - shift) * scale : *x - shift);
   const exp_factors e = factor_exp(z);
   total.plain = vfma(e.fraction, e.power, total.plain);
+  if (kind == KEPT_EXP_SUM) *x = e.fraction * e.power;
   if (kind == WEIGHTED_EXP_SUM) total.weighted = vfma(z, e.fraction * e.power, total.weighted);
   return total;
 }
@@ -72,20 +75,20 @@ ALWAYS_INLINE void add_compensated(vreal *total, vreal *excess, vreal term) {
 }
 
 /* In a plain sum, a row's many small terms would vanish beside its peak. */
-ALWAYS_INLINE sums exp_sums(reduction kind, const vreal *values, int64_t step, int64_t count,
-                            vreal shift, vreal scale, upcoming *next) {
+ALWAYS_INLINE sums exp_sums(reduction kind, vreal *values, int64_t step, int64_t count, vreal shift,
+                            vreal scale, upcoming *next) {
   const sums none = {{0}, {0}};
   sums total = none, excess = none;
   for (; count % PLAIN_TERMS; count--, values += step, next->offset += next->step) {
     prefetch(next->base, next->offset);
-    total = add_exp(kind, total, *values, shift, scale);
+    total = add_exp(kind, total, values, shift, scale);
   }
   for (; count > 0; count -= PLAIN_TERMS) {
     sums part = none;
 #pragma GCC unroll 8
     for (int k = 0; k < PLAIN_TERMS; k++, values += step, next->offset += next->step) {
       if (k % (CACHE_LINE / MATH_BYTES) == 0) prefetch(next->base, next->offset);
-      part = add_exp(kind, part, *values, shift, scale);
+      part = add_exp(kind, part, values, shift, scale);
     }
     add_compensated(&total.plain, &excess.plain, part.plain);
     add_compensated(&total.weighted, &excess.weighted, part.weighted);

@@ -6,6 +6,7 @@
 
 /* With the factors a, b, c and d of the element's row, and z = (x - a) * c. */
 typedef enum formula {
+  TIMES,            /* x * a, where x is what KEPT_EXP_SUM has left in the buffer */
   SHIFTED,          /* (x - a) - b */
   GRAD_PLUS_EXP,    /* grad + exp(x) * a */
   X_TIMES_GRAD,     /* x * (grad - a) */
@@ -20,7 +21,7 @@ ALWAYS_INLINE bool reads_grad(formula kind) {
 }
 
 ALWAYS_INLINE int factors_of(formula kind) {
-  return reads_grad(kind) ? 1 : kind == SHIFTED ? 2 : kind == EXP_TIMES ? 3 : 4;
+  return kind == TIMES || reads_grad(kind) ? 1 : kind == SHIFTED ? 2 : kind == EXP_TIMES ? 3 : 4;
 }
 
 #endif

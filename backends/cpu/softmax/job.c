@@ -1,5 +1,7 @@
 #include "softmax/job.h"
 
+#include "softmax/formula.h"
+
 enum {
   FEWEST_COLUMNS = 4,
   /* Up to this length, COLUMNS takes rows in one block. */
@@ -11,11 +13,12 @@ enum {
   TILE_GRAIN = 1 << 10,
 };
 
-static regime pick_regime(const job *work) {
-  const operand *x = &work->operands[X];
-  const bool rows_are_nearer = x->across_rows && abs64(x->across_rows) < abs64(x->along_row);
-  if (rows_are_nearer && work->last_rows >= FEWEST_COLUMNS) return COLUMNS;
-  if (work->length <= NARROW_LENGTH) return NARROW;
+static regime pick_regime(const request *wanted) {
+  const int last = wanted->rank - 1;
+  const int64_t along = stride(wanted->operands[X], 0), across = stride(wanted->operands[X], last);
+  const bool rows_are_nearer = across && abs64(across) < abs64(along);
+  if (rows_are_nearer && wanted->shape[last] >= FEWEST_COLUMNS) return COLUMNS;
+  if (wanted->shape[0] <= NARROW_LENGTH) return NARROW;
   return ROWS;
 }
 
@@ -24,22 +27,27 @@ static int64_t pieces_of(int64_t count, int64_t size) {
   return count <= size ? 1 : ceil_div(count, size);
 }
 
-static bool fits_vectors(const job *work, const operand *o) {
-  if (work->regime == ROWS) return o->along_row == o->width;
-  if (work->regime == COLUMNS) return o->across_rows == o->width;
-  const patch rows = {o->start, o->across_rows, o->along_row};
-  return is_dense(&rows, (extent){work->last_rows, work->length}, o->width);
+/* Strides are in elements. */
+ALWAYS_INLINE bool fits_vectors(const job *work, int64_t along_row, int64_t across_rows) {
+  if (work->regime == ROWS) return along_row == 1;
+  if (work->regime == COLUMNS) return across_rows == 1;
+  return (along_row == 1 || work->length == 1) &&
+         (across_rows == work->length || work->last_rows == 1);
 }
+
+_Static_assert(TILE_BYTES <= BUFFER_BYTES && FACTORS * NARROW_TILE_BYTES <= BUFFER_BYTES,
+               "a tile with no copies has its usual size");
 
 /* Reducing takes a buffer for the staged tile, and mapping one for each factor of narrow rows.
  * Both take one for each operand that they copy; the output shares that of the gradient. */
 static int tile_bytes_for(const job *work, int factors) {
   const operand *o = work->operands;
   const bool narrow = work->regime == NARROW;
+  const int usual = narrow ? NARROW_TILE_BYTES : TILE_BYTES;
+  if (!(o[X].copied | o[GRAD].copied | o[MASK].copied | o[OUT].copied)) return usual;
   const int reducing = 1 + o[X].copied + o[GRAD].copied;
   const int mapping = (narrow ? factors : 0) + o[X].copied + (o[GRAD].copied || o[OUT].copied);
   const int quarters = 4 * (reducing > mapping ? reducing : mapping) + o[MASK].copied;
-  const int usual = narrow ? NARROW_TILE_BYTES : TILE_BYTES;
   if (usual * quarters <= 4 * BUFFER_BYTES) return usual;
   return 4 * BUFFER_BYTES / quarters / TILE_GRAIN * TILE_GRAIN;
 }
@@ -63,17 +71,12 @@ static int group_bytes_for(const job *work, int real_bytes) {
 
 static void size_tiles(job *work, const request *wanted) {
   const int real_bytes = work->dtype == TSV_FLOAT64 ? 8 : 4;
-  for (int k = 0; k < OPERANDS; k++) {
-    operand *o = &work->operands[k];
-    o->copied = o->start && !(wanted->one_a_row >> k & 1) && !fits_vectors(work, o);
-  }
   work->tile_bytes = tile_bytes_for(work, wanted->factors);
   work->block_length = max64(1, min64(work->length, block_length_for(work, real_bytes)));
   work->group_rows = elements_in(min64(group_bytes_for(work, real_bytes), GROUP_BYTES), real_bytes);
   work->blocks = pieces_of(work->length, work->block_length);
   work->last_groups = pieces_of(work->last_rows, work->group_rows);
   work->groups = work->outer.count * work->last_groups;
-  work->number_bytes = round_up(min64(work->group_rows, work->last_rows) * real_bytes, CACHE_LINE);
 }
 
 static void visit_pieces(int64_t first_piece, int64_t end_piece, void *arg) {
@@ -109,6 +112,8 @@ static void visit_pieces(int64_t first_piece, int64_t end_piece, void *arg) {
  * 3 KB a level, which is too much for the stack. */
 static tsv_status take_pending(const tsv_call *call, job *work, int64_t pieces, int64_t blocks) {
   const int levels = 64 - __builtin_clzll((uint64_t)blocks);
+  const int64_t rows = min64(work->group_rows, work->last_rows);
+  work->number_bytes = round_up(rows * (work->dtype == TSV_FLOAT64 ? 8 : 4), CACHE_LINE);
   work->pending_bytes = 3 * work->number_bytes * levels;
   void *scratch;
   TSV_TRY(call->scratch(call, (size_t)(pieces * work->pending_bytes), &scratch));
@@ -147,21 +152,23 @@ static void describe(job *work, const request *wanted) {
   const int width = float_width(wanted->dtype), real_bytes = width == 8 ? 8 : 4;
   const int widths[OPERANDS] = {width, wanted->one_a_row >> GRAD & 1 ? real_bytes : width, 1,
                                 float_width(wanted->out_dtype)};
+  work->length = wanted->shape[0];
+  work->last_rows = wanted->shape[last];
   const int64_t *strides[OPERANDS];
+#pragma GCC unroll 4
   for (int k = 0; k < OPERANDS; k++) {
     const tsv_operand *o = wanted->operands[k];
     strides[k] = o->strides;
-    work->operands[k] = (operand){.start = address(o),
-                                  .width = widths[k],
-                                  .along_row = stride(o, 0) * widths[k],
-                                  .across_rows = stride(o, last) * widths[k]};
+    const int64_t along = stride(o, 0), across = stride(o, last);
+    const bool has_tiles = o->strides && !(wanted->one_a_row >> k & 1);
+    work->operands[k] =
+        (operand){address(o), widths[k], has_tiles && !fits_vectors(work, along, across),
+                  along * widths[k], across * widths[k]};
   }
   work->plan = wanted->plan;
   work->visit = wanted->visit;
   work->dtype = wanted->dtype;
   work->out_dtype = wanted->out_dtype;
-  work->length = wanted->shape[0];
-  work->last_rows = wanted->shape[last];
   work->outer = walk_axes(wanted->shape, 1, last, OPERANDS, strides);
   const int64_t elements = work->outer.count * work->last_rows * work->length;
   work->stream = wanted->may_stream && should_stream(elements, widths[OUT]);
@@ -172,8 +179,8 @@ static void describe(job *work, const request *wanted) {
 
 tsv_status ISA(run_softmax_job)(const tsv_call *call, const request *wanted) {
   job work;
+  work.regime = pick_regime(wanted);
   describe(&work, wanted);
-  work.regime = pick_regime(&work);
   size_tiles(&work, wanted);
 
   /* An exponential costs about what moving this much does, whatever the type in memory. */

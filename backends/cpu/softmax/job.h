@@ -52,7 +52,7 @@ typedef struct group {
 typedef void (*visitor)(const group *rows);
 
 typedef struct softmax_visitors {
-  visitor log_softmax, log_softmax_grad, softmax, softmax_grad, logsumexp, logsumexp_grad;
+  visitor log_softmax, log_softmax_grad, softmax, softmax_grad, logsumexp;
   visitor target_log_prob, target_log_prob_grad;
 } softmax_visitors;
 

@@ -9,6 +9,7 @@
 enum { STREAMED_LINE_BYTES = 256 };
 
 ALWAYS_INLINE vreal evaluate(formula kind, vreal x, vreal grad, const vreal factor[FACTORS]) {
+  if (kind == TIMES) return x * factor[0];
   if (kind == SHIFTED) return (x - factor[0]) - factor[1];
   if (kind == GRAD_PLUS_EXP) return vfma(vexp(x), factor[0], grad);
   if (kind == X_TIMES_GRAD) return x * (grad - factor[0]);
@@ -148,16 +149,17 @@ ALWAYS_INLINE void map_lines(variant v, const mapping *m) {
 ALWAYS_INLINE void map_16_bit(formula kind, tsv_dtype half, const job *work, const mapping *m) {
   if ((kind == SHIFTED || kind == EXP_TIMES) && work->out_dtype == TSV_FLOAT32)
     map_lines((variant){kind, half, TSV_FLOAT32}, m);
-  else if (reads_grad(kind) && work->dtype == TSV_FLOAT32)
+  else if (kind == TIMES || (reads_grad(kind) && work->dtype == TSV_FLOAT32))
     map_lines((variant){kind, TSV_FLOAT32, half}, m);
   else
     map_lines((variant){kind, half, half}, m);
 }
 
 ALWAYS_INLINE void map_by_type(formula kind, const job *work, const mapping *m) {
-  if (REAL_BITS == 32 && (work->dtype == TSV_BFLOAT16 || work->out_dtype == TSV_BFLOAT16))
+  const tsv_dtype in = kind == TIMES ? REAL_DTYPE : work->dtype;
+  if (REAL_BITS == 32 && (in == TSV_BFLOAT16 || work->out_dtype == TSV_BFLOAT16))
     map_16_bit(kind, TSV_BFLOAT16, work, m);
-  else if (REAL_BITS == 32 && (work->dtype == TSV_FLOAT16 || work->out_dtype == TSV_FLOAT16))
+  else if (REAL_BITS == 32 && (in == TSV_FLOAT16 || work->out_dtype == TSV_FLOAT16))
     map_16_bit(kind, TSV_FLOAT16, work, m);
   else
     map_lines((variant){kind, REAL_DTYPE, REAL_DTYPE}, m);
@@ -165,6 +167,7 @@ ALWAYS_INLINE void map_by_type(formula kind, const job *work, const mapping *m) 
 
 __attribute__((noinline)) static void map_dense(formula kind, const job *work, const mapping *m) {
   switch (kind) {
+  case TIMES: map_by_type(TIMES, work, m); break;
   case SHIFTED: map_by_type(SHIFTED, work, m); break;
   case GRAD_PLUS_EXP: map_by_type(GRAD_PLUS_EXP, work, m); break;
   case X_TIMES_GRAD: map_by_type(X_TIMES_GRAD, work, m); break;
@@ -200,13 +203,20 @@ static void repeat_factors(const mapper *task, extent size, vreal *out, int64_t 
   }
 }
 
-__attribute__((noinline)) static void map_block(const mapper *task, int64_t block) {
+/* `buffer` has BUFFER_BYTES. */
+OUT_OF_LINE void map_tile(const mapper *task, int64_t block, vreal *buffer) {
   const job *work = task->rows->job;
-  vreal buffers[BUFFER_BYTES / MATH_BYTES];
   mapping m;
   tile *part = &m.part;
   cut_tile(part, task->rows, block);
-  char *rest = make_fit(work, part, X, (char *)buffers);
+  char *rest = (char *)buffer;
+  if (task->kind == TIMES) {
+    part->of[X] = (patch){rest, vectors_for(part->size.columns) * MATH_BYTES, REAL_BYTES};
+    part->ahead[X] = 0;
+    rest += work->tile_bytes;
+  } else {
+    rest = make_fit(work, part, X, rest);
+  }
   rest = make_fit(work, part, MASK, rest);
   make_fit(work, part, GRAD, rest);
   const extent size = part->size;
@@ -231,10 +241,12 @@ __attribute__((noinline)) static void map_block(const mapper *task, int64_t bloc
   if (!direct) ISA(copy_patch)(&out, &part->of[OUT], size, out_width, false);
 }
 
-static void map_blocks(int64_t begin, int64_t end, void *arg) {
+/* Not inlined, so that its buffer and that of reduce_block are never on the stack together. */
+OUT_OF_LINE void map_blocks(int64_t begin, int64_t end, void *arg) {
   const mapper *task = arg;
+  vreal buffer[BUFFER_BYTES / MATH_BYTES];
   for (int64_t block = begin; block < end; block++)
-    map_block(task, block);
+    map_tile(task, block, buffer);
   if (task->rows->job->team) stream_fence();
 }
 

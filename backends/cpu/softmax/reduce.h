@@ -43,17 +43,16 @@ ALWAYS_INLINE upcoming next_line(const reducer *task, const tile *part, int64_t 
 /* The next two take the rows of vector `v`, which lie one to a lane. They run in separate loops, so
  * that no exponential waits for its maximum. */
 ALWAYS_INLINE void fold_across(reduction kind, const vreal *values, int64_t step, int64_t count,
-                               const partial *out, int64_t v) {
-  (has_exps(kind) ? out->max : out->sum)[v] = fold(values, step, count, has_exps(kind));
+                               partial out, int64_t v) {
+  (has_exps(kind) ? out.max : out.sum)[v] = fold(values, step, count, has_exps(kind));
 }
 
-ALWAYS_INLINE void add_exps_across(reduction kind, const reducer *task, const vreal *values,
-                                   int64_t step, int64_t count, upcoming *next, const partial *out,
-                                   int64_t v) {
-  const vreal scale = kind == EXP_SUM ? splat(1) : task->scale->lanes[v];
-  const sums total = exp_sums(kind, values, step, count, shift_for(out->max[v]), scale, next);
-  out->sum[v] = total.plain;
-  out->weighted[v] = total.weighted;
+ALWAYS_INLINE void add_exps_across(reduction kind, const reducer *task, vreal *values, int64_t step,
+                                   int64_t count, upcoming *next, partial out, int64_t v) {
+  const vreal scale = is_scaled(kind) ? task->scale->lanes[v] : splat(1);
+  const sums total = exp_sums(kind, values, step, count, shift_for(out.max[v]), scale, next);
+  out.sum[v] = total.plain;
+  out.weighted[v] = total.weighted;
 }
 
 /* Element j of LANES consecutive rows into columns[j]. Both go on to a multiple of SQUARE. */
@@ -77,7 +76,7 @@ ALWAYS_INLINE void transpose_rows(const real *rows, int64_t length, vreal *colum
 }
 
 ALWAYS_INLINE void reduce_narrow(reduction kind, const reducer *task, const tile *part,
-                                 vreal *staged, const partial *out) {
+                                 vreal *staged, partial out) {
   const int64_t length = task->rows->job->length, vectors = vectors_for(task->rows->rows);
   for (int64_t v = vectors_for(part->size.columns); v < vectors * length; v++)
     staged[v] = splat(0);
@@ -93,7 +92,7 @@ ALWAYS_INLINE void reduce_narrow(reduction kind, const reducer *task, const tile
 }
 
 ALWAYS_INLINE void reduce_columns(reduction kind, const reducer *task, const tile *part,
-                                  const vreal *staged, const partial *out) {
+                                  vreal *staged, partial out) {
   const int64_t vectors = vectors_for(part->size.columns), length = part->size.rows;
   for (int64_t v = 0; v < vectors; v++)
     fold_across(kind, staged + v, vectors, length, out, v);
@@ -106,21 +105,21 @@ ALWAYS_INLINE void reduce_columns(reduction kind, const reducer *task, const til
   }
 }
 
-ALWAYS_INLINE void reduce_rows(reduction kind, const reducer *task, const tile *part,
-                               const vreal *staged, const partial *out) {
+ALWAYS_INLINE void reduce_rows(reduction kind, const reducer *task, const tile *part, vreal *staged,
+                               partial out) {
   const int64_t rows = part->size.rows, vectors = vectors_for(part->size.columns);
   for (int64_t row = 0; has_exps(kind) && row < rows; row++) {
     upcoming next = next_line(task, part, row);
-    const vreal scale = splat(kind == EXP_SUM ? 1 : task->scale->row[row]);
+    const vreal scale = splat(is_scaled(kind) ? task->scale->row[row] : 1);
     const sums total = exp_sums(kind, staged + row * vectors, 1, vectors,
-                                shift_for(splat(((real *)out->max)[row])), scale, &next);
-    ((real *)out->sum)[row] = sum_lanes(total.plain);
-    if (kind == WEIGHTED_EXP_SUM) ((real *)out->weighted)[row] = sum_lanes(total.weighted);
+                                shift_for(splat(((real *)out.max)[row])), scale, &next);
+    ((real *)out.sum)[row] = sum_lanes(total.plain);
+    if (kind == WEIGHTED_EXP_SUM) ((real *)out.weighted)[row] = sum_lanes(total.weighted);
   }
 }
 
 ALWAYS_INLINE void reduce_staged(reduction kind, const reducer *task, const tile *part,
-                                 vreal *staged, const partial *out) {
+                                 vreal *staged, partial out) {
   switch (task->rows->job->regime) {
   case NARROW: reduce_narrow(kind, task, part, staged, out); break;
   case ROWS: reduce_rows(kind, task, part, staged, out); break;
@@ -131,12 +130,12 @@ ALWAYS_INLINE void reduce_staged(reduction kind, const reducer *task, const tile
 _Static_assert(2 * NARROW_TILE_BYTES + (1 + SQUARE) * MATH_BYTES <= BUFFER_BYTES,
                "a narrow tile fits beside its transpose");
 
-/* Not inlined, so that its buffer and that of map_block are never on the stack together. */
-__attribute__((noinline)) static void reduce_block(const reducer *task, int64_t block,
-                                                   const partial *out) {
+/* Stages the tile at the start of a buffer of BUFFER_BYTES, each line in whole vectors. */
+OUT_OF_LINE void reduce_tile(const reducer *task, int64_t block, vreal *staged,
+                             const partial *results) {
+  const partial out = *results; /* in registers, whatever is stored through it */
   const job *work = task->rows->job;
   const reduction kind = task->kind;
-  vreal staged[BUFFER_BYTES / MATH_BYTES];
   char *buffer = (char *)staged + work->tile_bytes;
   tile part;
   cut_tile(&part, task->rows, block);
@@ -145,14 +144,21 @@ __attribute__((noinline)) static void reduce_block(const reducer *task, int64_t 
   make_fit(work, &part, MASK, buffer);
   if (work->regime == NARROW) part.size = flattened(part.size);
   const int64_t last = vectors_for(task->rows->rows) - 1;
-  out->max[last] = out->sum[last] = out->weighted[last] = splat(0);
-  stage(work, kind, &part, staged, (real *)(has_exps(kind) ? out->max : out->sum));
+  out.max[last] = out.sum[last] = out.weighted[last] = splat(0);
+  stage(work, kind, &part, staged, (real *)(has_exps(kind) ? out.max : out.sum));
   switch (kind) {
   case EXP_SUM: reduce_staged(EXP_SUM, task, &part, staged, out); break;
+  case KEPT_EXP_SUM: reduce_staged(KEPT_EXP_SUM, task, &part, staged, out); break;
   case SCALED_EXP_SUM: reduce_staged(SCALED_EXP_SUM, task, &part, staged, out); break;
   case WEIGHTED_EXP_SUM: reduce_staged(WEIGHTED_EXP_SUM, task, &part, staged, out); break;
   default: reduce_staged(TOTAL, task, &part, staged, out);
   }
+}
+
+/* Not inlined, so that its buffer and that of map_blocks are never on the stack together. */
+OUT_OF_LINE void reduce_block(const reducer *task, int64_t block, const partial *out) {
+  vreal buffer[BUFFER_BYTES / MATH_BYTES];
+  reduce_tile(task, block, buffer, out);
 }
 
 /* The sums of vector `v` as they would be with a greater maximum. */
@@ -169,7 +175,7 @@ static void merge(const reducer *task, partial into, partial other) {
       continue;
     }
     const vreal max = vmax(into.max[v], other.max[v]);
-    const vreal scale = task->kind == EXP_SUM ? splat(1) : task->scale->lanes[v];
+    const vreal scale = is_scaled(task->kind) ? task->scale->lanes[v] : splat(1);
     const sums a = rescale(into, v, shift_for(max), scale);
     const sums b = rescale(other, v, shift_for(max), scale);
     into.max[v] = max;

@@ -57,7 +57,7 @@ tsv_status ISA(logsumexp)(const tsv_call *call, const void *arg) {
 
 tsv_status ISA(logsumexp_grad)(const tsv_call *call, const void *arg) {
   const tsv_softmax_plan *plan = arg;
-  return run_softmax(call, plan, visitors_for(plan->dtype)->logsumexp_grad, factors_of(EXP_TIMES),
+  return run_softmax(call, plan, visitors_for(plan->dtype)->softmax, factors_of(EXP_TIMES),
                      1 << GRAD);
 }
 

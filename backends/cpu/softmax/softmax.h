@@ -21,12 +21,44 @@ static void log_softmax_grad(const group *rows) {
   map(&(mapper){rows, GRAD_PLUS_EXP, {&of.sum}});
 }
 
+/* Turns each row's sum into what multiplies its exponentials. With upstream gradients, one a row,
+ * that is for the gradient of logsumexp: a row with no terms then gets 0, not NaN. */
+OUT_OF_LINE void invert_sums(const group *rows, summary *of) {
+  if (!rows->start[GRAD]) {
+    for (int64_t v = 0; v < vectors_for(rows->rows); v++)
+      of->sum.lanes[v] = 1 / of->sum.lanes[v];
+    return;
+  }
+  per_row upstream;
+  read_rows(&upstream, (const real *)rows->start[GRAD], rows->job->operands[GRAD].across_rows,
+            rows->rows, 0);
+  for (int64_t v = 0; v < vectors_for(rows->rows); v++) {
+    const vmask has_no_terms = (vmask)(of->sum.lanes[v] == 0);
+    of->sum.lanes[v] = vselect(has_no_terms, splat(0), upstream.lanes[v] / of->sum.lanes[v]);
+    of->max.lanes[v] = shift_for(of->max.lanes[v]);
+  }
+}
+
+/* Where whole rows fit one tile, each exponential is taken only once. The bits are the same. */
+OUT_OF_LINE void softmax_in_one_tile(const group *rows, summary *of) {
+  vreal buffer[BUFFER_BYTES / MATH_BYTES];
+  reduce_tile(&(reducer){rows, KEPT_EXP_SUM, NULL}, 0, buffer,
+              &(partial){of->max.lanes, of->sum.lanes, of->weighted.lanes});
+  invert_sums(rows, of);
+  map_tile(&(mapper){rows, TIMES, {&of->sum}}, 0, buffer);
+}
+
+/* Also the gradient of logsumexp. */
 static void softmax(const group *rows) {
+  const job *work = rows->job;
   summary of;
+  if (work->blocks == 1 && work->regime != NARROW && !work->operands[OUT].copied) {
+    softmax_in_one_tile(rows, &of);
+    return;
+  }
   per_row ones;
   reduce(rows, EXP_SUM, NULL, &of);
-  for (int64_t v = 0; v < vectors_for(rows->rows); v++)
-    of.sum.lanes[v] = 1 / of.sum.lanes[v];
+  invert_sums(rows, &of);
   fill_rows(&ones, rows->rows, 1);
   map(&(mapper){rows, EXP_TIMES, {&of.max, &of.sum, &ones}});
 }
@@ -55,21 +87,6 @@ static void logsumexp(const group *rows) {
     const bool infinite = of.max.row[row] == INFINITY && !holds_nan(rows, row);
     *(real *)element_at(rows, OUT, row, 0) = infinite ? INFINITY : of.sum.row[row];
   }
-}
-
-static void logsumexp_grad(const group *rows) {
-  summary of;
-  per_row upstream, ones;
-  reduce(rows, EXP_SUM, NULL, &of);
-  read_rows(&upstream, (const real *)rows->start[GRAD], rows->job->operands[GRAD].across_rows,
-            rows->rows, 0);
-  for (int64_t v = 0; v < vectors_for(rows->rows); v++) {
-    const vmask has_no_terms = (vmask)(of.sum.lanes[v] == 0);
-    of.sum.lanes[v] = vselect(has_no_terms, splat(0), upstream.lanes[v] / of.sum.lanes[v]);
-    of.max.lanes[v] = shift_for(of.max.lanes[v]);
-  }
-  fill_rows(&ones, rows->rows, 1);
-  map(&(mapper){rows, EXP_TIMES, {&of.max, &of.sum, &ones}});
 }
 
 #endif

@@ -124,8 +124,8 @@ static void make_plan(arguments *args, kernel_call *call) {
 }
 
 /* Runs the kernel if `prepared` is TSV_OK and there is work for it, and ends the operation. */
-static tsv_status finish(operation *op, tsv_status prepared, tsv_kernel kernel,
-                         const kernel_call *call) {
+INLINED tsv_status finish(operation *op, tsv_status prepared, tsv_kernel kernel,
+                          const kernel_call *call) {
   const bool runs = prepared == TSV_OK && call->wanted;
   return tsv_end(op, runs ? run_kernel(op, kernel, call->plan.dtype, &call->plan) : prepared);
 }

@@ -13,7 +13,7 @@ typedef struct arguments {
   int axis;
 } arguments;
 
-static tsv_status read_mask(operation *op, const tsv_softmax_options *given, arguments *args) {
+INLINED tsv_status read_mask(operation *op, const tsv_softmax_options *given, arguments *args) {
   tsv_softmax_options options;
   TSV_TRY(read_struct(op->call.operation, "options", given, &options, sizeof options));
   TSV_TRY(tsv_optional_input(op, "mask", options.mask, MASK_TYPES, &args->mask));
@@ -49,8 +49,8 @@ static tsv_status run(operation *op, tsv_kernel kernel, const arguments *args) {
 /* ---- log_softmax and softmax ----------------------------------------------------------------- */
 
 /* For an operation whose tensors all have one shape. */
-static tsv_status map_rows(operation *op, tsv_kernel kernel, int axis,
-                           const tsv_softmax_options *options, arguments *args) {
+INLINED tsv_status map_rows(operation *op, tsv_kernel kernel, int axis,
+                            const tsv_softmax_options *options, arguments *args) {
   view *x = &args->x;
   const view *out = &args->out;
   TSV_TRY(read_mask(op, options, args));
