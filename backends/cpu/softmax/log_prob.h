@@ -192,10 +192,7 @@ static void put_at_targets(const group *run, const int64_t *columns, const per_r
   for (int64_t row = 0, rows = run->rows; row < rows; row++) {
     if (columns[row] < 0) continue;
     void *place = first_row + row * out.across_rows + columns[row] * out.along_row;
-    if (dtype == REAL_DTYPE)
-      *(real *)place = values->row[row];
-    else
-      store_float(dtype, place, (float)values->row[row]);
+    store_real(dtype, place, values->row[row]);
   }
 }
 

@@ -13,6 +13,13 @@ ALWAYS_INLINE real load_real(tsv_dtype dtype, const void *at) {
   return dtype == REAL_DTYPE ? *(const real *)at : (real)load_float(dtype, at);
 }
 
+ALWAYS_INLINE void store_real(tsv_dtype dtype, void *at, real value) {
+  if (dtype == REAL_DTYPE)
+    *(real *)at = value;
+  else
+    store_float(dtype, at, (float)value);
+}
+
 ALWAYS_INLINE bool is_left_out(const group *rows, int64_t row, int64_t column) {
   return rows->start[MASK] && *element_at(rows, MASK, row, column);
 }

@@ -21,6 +21,20 @@ static void log_softmax_grad(const group *rows) {
   map(&(mapper){rows, GRAD_PLUS_EXP, {&of.sum}});
 }
 
+/* A row whose factor is NaN comes out as NaN. But a product of two NaNs keeps the bits of one, and
+ * which one differs between the copies of a loop, and so with a row's place in the batch. This
+ * writes such rows again, all with the same NaN. */
+static void unify_nans(const group *rows, const per_row *factor) {
+  vreal any = splat(0);
+  for (int64_t v = 0; v < vectors_for(rows->rows); v++)
+    any += vselect(first_lanes(rows->rows - v * LANES), factor->lanes[v], splat(0));
+  if (!isnan(sum_lanes(any))) return;
+  for (int64_t row = 0; row < rows->rows; row++)
+    for (int64_t column = 0; isnan(factor->row[row]) && column < rows->job->length; column++)
+      if (!is_left_out(rows, row, column))
+        store_real(rows->job->out_dtype, element_at(rows, OUT, row, column), NAN);
+}
+
 /* Turns each row's sum into what multiplies its exponentials. With upstream gradients, one a row,
  * that is for the gradient of logsumexp: a row with no terms then gets 0, not NaN. */
 OUT_OF_LINE void invert_sums(const group *rows, summary *of) {
@@ -54,19 +68,21 @@ static void softmax(const group *rows) {
   summary of;
   if (work->blocks == 1 && work->regime != NARROW && !work->operands[OUT].copied) {
     softmax_in_one_tile(rows, &of);
-    return;
+  } else {
+    per_row ones;
+    reduce(rows, EXP_SUM, NULL, &of);
+    invert_sums(rows, &of);
+    fill_rows(&ones, rows->rows, 1);
+    map(&(mapper){rows, EXP_TIMES, {&of.max, &of.sum, &ones}});
   }
-  per_row ones;
-  reduce(rows, EXP_SUM, NULL, &of);
-  invert_sums(rows, &of);
-  fill_rows(&ones, rows->rows, 1);
-  map(&(mapper){rows, EXP_TIMES, {&of.max, &of.sum, &ones}});
+  unify_nans(rows, &of.sum);
 }
 
 static void softmax_grad(const group *rows) {
   summary of;
   reduce(rows, DOT, NULL, &of);
   map(&(mapper){rows, X_TIMES_GRAD, {&of.sum}});
+  unify_nans(rows, &of.sum);
 }
 
 static bool holds_nan(const group *rows, int64_t row) {
@@ -84,8 +100,10 @@ static void logsumexp(const group *rows) {
   for (int64_t v = 0; v < vectors_for(rows->rows); v++)
     of.sum.lanes[v] = of.max.lanes[v] + vlog(vmax(splat(1), of.sum.lanes[v]));
   for (int64_t row = 0; row < rows->rows; row++) {
-    const bool infinite = of.max.row[row] == INFINITY && !holds_nan(rows, row);
-    *(real *)element_at(rows, OUT, row, 0) = infinite ? INFINITY : of.sum.row[row];
+    real result = of.sum.row[row];
+    if (isnan(result))
+      result = of.max.row[row] == INFINITY && !holds_nan(rows, row) ? INFINITY : NAN;
+    *(real *)element_at(rows, OUT, row, 0) = result;
   }
 }
 
