@@ -155,11 +155,15 @@ ALWAYS_INLINE void map_16_bit(formula kind, tsv_dtype half, const job *work, con
     map_lines((variant){kind, half, half}, m);
 }
 
+/* Whether the map reads or writes that 16-bit type. TIMES reads the computing type. */
+ALWAYS_INLINE bool moves(formula kind, const job *work, tsv_dtype half) {
+  return work->out_dtype == half || (kind != TIMES && work->dtype == half);
+}
+
 ALWAYS_INLINE void map_by_type(formula kind, const job *work, const mapping *m) {
-  const tsv_dtype in = kind == TIMES ? REAL_DTYPE : work->dtype;
-  if (REAL_BITS == 32 && (in == TSV_BFLOAT16 || work->out_dtype == TSV_BFLOAT16))
+  if (REAL_BITS == 32 && moves(kind, work, TSV_BFLOAT16))
     map_16_bit(kind, TSV_BFLOAT16, work, m);
-  else if (REAL_BITS == 32 && (in == TSV_FLOAT16 || work->out_dtype == TSV_FLOAT16))
+  else if (REAL_BITS == 32 && moves(kind, work, TSV_FLOAT16))
     map_16_bit(kind, TSV_FLOAT16, work, m);
   else
     map_lines((variant){kind, REAL_DTYPE, REAL_DTYPE}, m);

@@ -192,7 +192,6 @@ prepare_backward(operation *op, const DLTensor *log_prob_grad, const DLTensor *e
   if (!of[LOG_PROB].present && !of[ENTROPY].present) return tsv_run_zero(op, out);
 
   TSV_TRY(separate_unless_same(op, &of[LOGITS], out));
-#pragma GCC unroll 8
   for (int input = MASK; input < LOGITS_GRAD; input++)
     TSV_TRY(separate(op, &of[input], out));
   make_plan(&args, call);
