@@ -14,7 +14,7 @@
  *
  * Every function is thread-safe. A call that is refused has written nothing. On an accelerator
  * calls are queued on the context's stream, and a bad index, target or count is found late: see
- * tsv_poll. A float or complex result that such a value leaves unknown is NaN. A replayed CUDA
+ * tsv_poll. A float that is gathered, or scored, through such a value is NaN. A replayed CUDA
  * graph that meets one stops with a device-side assertion, after which CUDA fails every call. */
 #ifndef TENSIEVE_TENSIEVE_H
 #define TENSIEVE_TENSIEVE_H
@@ -61,6 +61,10 @@ typedef enum tsv_status {
 /* The message of this thread's latest failure. Its next failure overwrites it, as may a question
  * about devices or back ends. */
 TSV_API const char *tsv_last_error(void);
+
+/* Whether a kernel found that failure in the data: a bad index, target, count or plan. On an
+ * accelerator, the call that met it has written its outputs. */
+TSV_API bool tsv_last_error_is_bad_data(void);
 
 /* ---- Element types --------------------------------------------------------------------------- */
 

@@ -5,14 +5,13 @@
 
 const DLTensor py_placeholder = {.device = {kDLCPU, 0}, .dtype = {kDLFloat, 32, 1}};
 
-const py_operand *py_operand_from(py_call *call, int parameter, PyObject *object, bool written) {
+py_operand *py_operand_from(py_call *call, int parameter, PyObject *object, bool written) {
   if (call->failed) return NULL;
   py_operand *operand = py_new_operand(call);
-  if (py_export_argument(object, written, !call->screen, operand))
+  if (py_export_argument(object, written, operand))
     py_admit(call, operand);
   else
     py_blame(call, parameter);
-  if (call->screen && !call->failed) call->screen(call, parameter, &operand->view);
   return call->failed ? NULL : operand;
 }
 
@@ -25,7 +24,7 @@ const DLTensor *py_optional_tensor(py_call *call, int parameter) {
   return py_given(call, parameter) ? py_tensor(call, parameter) : NULL;
 }
 
-static bool is_number(PyObject *object) {
+bool py_is_number(PyObject *object) {
   return PyFloat_CheckExact(object) || PyLong_Check(object) || PyFloat_Check(object) ||
          PyComplex_Check(object);
 }
@@ -93,7 +92,7 @@ const DLTensor *py_number(py_call *call, int parameter, tsv_dtype dtype) {
 const DLTensor *py_number_or_tensor(py_call *call, int parameter, tsv_dtype dtype,
                                     const DLTensor *beside) {
   PyObject *object = call->arguments[parameter];
-  if (!object || is_number(object)) return py_number(call, parameter, dtype);
+  if (!object || py_is_number(object)) return py_number(call, parameter, dtype);
   const DLTensor *tensor = py_tensor(call, parameter);
   if (tensor->ndim > 0 || tensor->device.device_type != kDLCPU) return tensor;
 
@@ -156,11 +155,10 @@ DLDevice py_device(py_call *call, int parameter) {
   return device;
 }
 
-py_shape py_shape_argument(py_call *call, int parameter) {
-  PyObject *object = call->arguments[parameter];
+py_shape py_shape_from(py_call *call, int parameter, PyObject *object) {
   py_shape shape = {0};
   if (call->failed) return shape;
-  if (!PySequence_Check(object)) return (py_shape){1, {py_integer(call, parameter)}};
+  if (!PySequence_Check(object)) return (py_shape){1, {integer_from(call, parameter, object)}};
 
   const Py_ssize_t rank = PySequence_Size(object);
   if (rank > TSV_MAX_RANK)

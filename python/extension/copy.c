@@ -69,7 +69,7 @@ OPERATION(expand, "x, shape, *, out=None",
           "A new row-major copy of `x`, broadcast to `shape`, in which -1 keeps an extent.") {
   enum { X, SHAPE };
   const DLTensor *x = py_tensor(call, X);
-  py_shape shape = py_shape_argument(call, SHAPE);
+  py_shape shape = py_shape_from(call, SHAPE, call->arguments[SHAPE]);
   for (int back = 1; back <= x->ndim && back <= shape.rank; back++)
     if (shape.extents[shape.rank - back] == -1)
       shape.extents[shape.rank - back] = x->shape[x->ndim - back];

@@ -4,8 +4,6 @@
 #include <pthread.h>
 #include <stdatomic.h>
 
-enum { MAX_DEVICES = 256 };
-
 /* The accelerators that this process's calls have run on. The count rises only once an entry is
  * whole, so that reading takes no lock. */
 static DLDevice used[MAX_DEVICES];
@@ -42,7 +40,7 @@ static bool wait_for(DLDevice device) {
   PyThreadState *thread = PyEval_SaveThread();
   const tsv_status status = tsv_synchronize(NULL, device);
   PyEval_RestoreThread(thread);
-  return py_check(status);
+  return py_check_queued(status, true);
 }
 
 static PyObject *synchronize(PyObject *Py_UNUSED(module), PyObject *values, PyObject *keywords) {
@@ -140,7 +138,9 @@ PyMethodDef py_device_methods[] = {
      "Set how many threads calls on the CPU use, from 1 to 1,024. Results never depend on it."},
     {"get_num_threads", get_num_threads, METH_NOARGS,
      "get_num_threads()\n--\n\n"
-     "How many threads calls on the CPU use: at first TENSIEVE_THREADS, or else one a CPU."},
+     "How many threads calls on the CPU use. Until it is set, here or by TENSIEVE_THREADS, it\n"
+     "follows the process's CPUs, its quota and OMP_NUM_THREADS, and calls on PyTorch's tensors\n"
+     "follow torch.get_num_threads()."},
     {"device_descriptions", device_descriptions, METH_NOARGS,
      "device_descriptions()\n--\n\nEach device's name, with its model or code path."},
     {"backend_problems", backend_problems, METH_NOARGS,

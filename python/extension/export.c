@@ -11,8 +11,6 @@ typedef struct array_interface {
 } array_interface;
 enum { ARRAY_WRITEABLE = 0x400 };
 
-enum { LOWEST_USUAL_ADDRESS = 0x400000 };
-
 static bool set_rank(py_operand *operand, Py_ssize_t rank) {
   if (rank < 0 || rank > TSV_MAX_RANK) {
     PyErr_Format(PyExc_ValueError, "the rank is %zd, but at most %d is allowed", rank,
@@ -146,21 +144,6 @@ static bool explain_refusal(const py_framework *framework) {
   return false;
 }
 
-/* Whether `value`, which it drops, differs from `usual`. So does an error. */
-static bool differs(PyObject *value, PyObject *usual) {
-  Py_XDECREF(value);
-  return value != usual;
-}
-
-static bool may_exchange(const py_framework *framework, PyObject *object) {
-  if (!framework->exchange) return false;
-  for (Py_ssize_t i = 0; i < PyTuple_Size(framework->exchange_needs); i++) {
-    PyObject *test = PyTuple_GetItem(framework->exchange_needs, i);
-    if (differs(PyObject_CallFunctionObjArgs(test, object, NULL), Py_True)) return false;
-  }
-  return true;
-}
-
 bool py_export(PyObject *object, py_operand *operand) {
   const py_framework *framework = py_framework_of(object);
   if (!framework) return false;
@@ -168,50 +151,43 @@ bool py_export(PyObject *object, py_operand *operand) {
   operand->framework = framework;
   operand->read_only = false;
 
-  if (may_exchange(framework, object)) {
+  if (framework->before_export) {
+    PyObject *none = PyObject_CallFunctionObjArgs(framework->before_export, object, NULL);
+    if (!none) return false;
+    Py_DECREF(none);
+  }
+  if (framework->exchange) {
     DLTensor source;
     if (framework->exchange->dltensor_from_py_object_no_sync(object, &source) != 0)
       return explain_refusal(framework);
     return from_dltensor(&source, operand);
   }
-  if (PyErr_Occurred()) return false;
   operand->owner = PyObject_CallFunctionObjArgs(framework->export, object, NULL);
   if (!operand->owner) return explain_refusal(framework);
   return PyTuple_CheckExact(operand->owner) ? from_cuda_layout(object, operand->owner, operand)
                                             : from_capsule(object, operand->owner, operand);
 }
 
-static bool needs_vetting(const py_operand *operand, bool unscreened) {
-  const py_framework *framework = operand->framework;
-  if (!framework->vet) return false;
-  /* A view of a tensor without memory has its offset for an address. */
-  if (framework->is_lazy && (operand->view.dtype.code == kDLComplex ||
-                             (uintptr_t)operand->view.data < LOWEST_USUAL_ADDRESS))
-    return true;
-  const tsv_dtype dtype = py_dtype_of(&operand->view);
-  for (int i = 0; unscreened && py_is_float(dtype) && i < framework->sign_count; i++) {
-    PyObject *owner = framework->signs[i].owner ? framework->signs[i].owner : operand->object;
-    PyObject *matters = framework->signs[i].matters;
-    if (differs(PyObject_GetAttr(owner, framework->signs[i].attribute),
-                framework->signs[i].usual) &&
-        (!matters || PyErr_Occurred() || differs(PyObject_CallNoArgs(matters), Py_False)))
-      return true;
-  }
-  return framework->is_lazy && dtype != TSV_BOOL &&
-         differs(PyObject_CallFunctionObjArgs(framework->is_lazy, operand->object, NULL), Py_False);
+/* The bytes from the first element to the end of the last. The library refuses an overflow. */
+static unsigned long long span_of(const DLTensor *view) {
+  if (is_empty(view)) return 0;
+  uint64_t elements = 1, dense = 1;
+  for (int axis = view->ndim - 1; axis >= 0; dense *= (uint64_t)view->shape[axis--])
+    elements +=
+        (uint64_t)(view->shape[axis] - 1) * (view->strides ? (uint64_t)view->strides[axis] : dense);
+  return elements * (view->dtype.bits / 8u);
 }
 
-bool py_export_argument(PyObject *object, bool written, bool unscreened, py_operand *operand) {
+bool py_export_argument(PyObject *object, bool written, py_operand *operand) {
   if (!py_export(object, operand)) return false;
   if (written && operand->read_only) {
     PyErr_SetString(PyExc_ValueError, "the array is read-only");
     return false;
   }
-  if (!needs_vetting(operand, unscreened)) return true;
-  if (!py_clear_unless_interrupt()) return false; /* `vet` will meet it again */
+  if (!operand->framework->vet) return true;
 
-  PyObject *plain = PyObject_CallFunctionObjArgs(operand->framework->vet, object,
-                                                 written ? Py_True : Py_False, NULL);
+  PyObject *plain = PyObject_CallFunction(operand->framework->vet, "OOK", object,
+                                          written ? Py_True : Py_False, span_of(&operand->view));
   if (!plain) return false;
   bool exported = true;
   if (plain != object) {

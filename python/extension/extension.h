@@ -2,7 +2,9 @@
  *
  * An operation reads its arguments, works out the shapes of its results, and calls the library,
  * which does the checking. Failure is sticky: once a helper has raised, the later ones do nothing
- * and return harmless values, and py_begin refuses to go on. */
+ * and return harmless values, and py_begin refuses to go on.
+ *
+ * Each section's files call only those of earlier sections. */
 #ifndef TENSIEVE_PYTHON_EXTENSION_H
 #define TENSIEVE_PYTHON_EXTENSION_H
 
@@ -14,7 +16,7 @@
 #error "The extension needs dlpack.h 1.3, which the package apache-tvm-ffi ships."
 #endif
 
-enum { MAX_PARAMETERS = 12, MAX_OPERANDS = 8, MAX_RESULTS = 3, MAX_SIGNS = 2 };
+enum { MAX_PARAMETERS = 12, MAX_OPERANDS = 10, MAX_RESULTS = 3, MAX_DEVICES = 256 };
 
 #define VERSIONED_CAPSULE "dltensor_versioned"
 #define UNVERSIONED_CAPSULE "dltensor"
@@ -24,16 +26,9 @@ enum { MAX_PARAMETERS = 12, MAX_OPERANDS = 8, MAX_RESULTS = 3, MAX_SIGNS = 2 };
 /* The fields of a tensieve._frameworks.Framework, which describes them. NULL stands for None. */
 typedef struct py_framework {
   const DLPackExchangeAPI *exchange;
-  PyObject *export, *dtype_name, *empty, *stream, *is_lazy, *vet, *mark_written, *keep_alive,
-      *before_plan, *exchange_needs;
-  struct {
-    PyObject *owner, *attribute, *usual, *matters;
-  } signs[MAX_SIGNS];
-  int sign_count;
+  PyObject *export, *dtype_name, *empty, *stream, *before_export, *vet, *before_call, *mark_written,
+      *keep_alive, *as_int64;
   int pools_memory;
-  struct {
-    PyObject *on_cpu, *on_current_gpu, *current_gpu, *types, *host;
-  } shortcut;
   PyObject *dtypes; /* caches dtype_name: from the framework's types to tsv_dtype */
 } py_framework;
 
@@ -62,10 +57,10 @@ tsv_dtype py_framework_dtype(const py_framework *framework, PyObject *dtype);
 bool py_framework_stream(const py_framework *framework, DLDevice device, void **stream);
 /* Fills `operand` from `object`, without asking whether the framework would approve. */
 bool py_export(PyObject *object, py_operand *operand);
-/* The same for an argument, which may be a lazy view or, if `unscreened`, record a gradient. */
-bool py_export_argument(PyObject *object, bool written, bool unscreened, py_operand *operand);
+/* The same for an argument, which its framework may refuse or replace. */
+bool py_export_argument(PyObject *object, bool written, py_operand *operand);
 
-/* ---- Operations (signature.c) ---------------------------------------------------------------- */
+/* ---- An operation, and one call of it -------------------------------------------------------- */
 
 typedef struct py_call py_call;
 
@@ -78,43 +73,10 @@ typedef struct py_operation {
   int count, positional, out;
 } py_operation;
 
-/* Defines `name`_operation; the function's body follows. */
-#define OPERATION(name, parameters, doc)                                                           \
-  static void name##_body(py_call *call);                                                          \
-  static py_operation name##_operation;                                                            \
-  static PyObject *name##_entry(PyObject *Py_UNUSED(module), PyObject *const *values,              \
-                                Py_ssize_t count, PyObject *keywords) {                            \
-    return py_invoke(&name##_operation, values, count, keywords);                                  \
-  }                                                                                                \
-  static py_operation name##_operation = {                                                         \
-      .method = {#name, (PyCFunction)(void (*)(void))name##_entry, METH_FASTCALL | METH_KEYWORDS,  \
-                 #name "(" parameters ")\n--\n\n" doc},                                            \
-      .body = name##_body};                                                                        \
-  static void name##_body(py_call *call)
-
-/* One list a family; NULL follows the last. */
-extern py_operation *const py_copy_operations[],
-    *const py_mask_operations[], *const py_index_operations[], *const py_softmax_operations[];
-
-/* NULL, or -1, if there is none. */
-const py_operation *py_operation_named(const char *name);
-int py_find_parameter(const py_operation *operation, PyObject *keyword);
-
-bool py_read_signature(py_operation *operation);
-/* Sorts a vectorcall's values by parameter, with NULL for those left out. */
-bool py_bind(const py_operation *operation, PyObject *const *values, Py_ssize_t count,
-             PyObject *keywords, PyObject **arguments);
-
-/* ---- One call (call.c) ----------------------------------------------------------------------- */
-
 struct py_call {
   const py_operation *operation;
   PyObject *arguments[MAX_PARAMETERS];
-  /* Set by a route, which itself sees to tensors that record a gradient. It may fail the call. */
-  void (*screen)(py_call *call, int parameter, const DLTensor *tensor);
-  bool writes_counted; /* whether autograd will count a successful write */
   bool failed;
-  bool found_late; /* the failure is an earlier call's */
   tsv_context context;
   const py_operand *first;  /* the tensor whose kind the results have */
   const py_operand *anchor; /* the first one on an accelerator, which gives the stream */
@@ -130,11 +92,7 @@ struct py_call {
   py_operand operands[MAX_OPERANDS];
 };
 
-PyObject *py_invoke(const py_operation *operation, PyObject *const *values, Py_ssize_t count,
-                    PyObject *keywords);
-/* Its two halves, between which `arguments` is filled in. Afterwards `results` is borrowed. */
-void py_prepare(py_call *call, const py_operation *operation);
-PyObject *py_perform(py_call *call);
+/* ---- Errors (errors.c) ----------------------------------------------------------------------- */
 
 /* Raises `type`, with the operation's name before a PyUnicode_FromFormat message. */
 void py_fail(py_call *call, PyObject *type, const char *format, ...);
@@ -142,8 +100,40 @@ void py_fail(py_call *call, PyObject *type, const char *format, ...);
 void py_blame(py_call *call, int parameter);
 /* Raises the library's latest error, unless `status` is TSV_OK. Returns whether it is. */
 bool py_check(tsv_status status);
+/* The same on an accelerator, where bad data is found after the write. Such an error gets the
+ * attribute `found_late`. */
+bool py_check_queued(tsv_status status, bool earlier_call);
 /* The same for a step on the way, whose name gives way to the operation's. */
 void py_check_step(py_call *call, tsv_status status);
+
+/* ---- Shapes and new tensors (allocate.c) ----------------------------------------------------- */
+
+typedef struct py_shape {
+  int rank;
+  int64_t extents[TSV_MAX_RANK];
+} py_shape;
+
+PyObject *py_tuple_of(int rank, const int64_t *extents);
+py_shape py_shape_of(const DLTensor *tensor);
+bool py_same_shape(const py_shape *a, const py_shape *b);
+/* Raises "`parameter` has shape ..., but `demand` ...". */
+void py_fail_shape(py_call *call, int parameter, const DLTensor *tensor, const char *demand,
+                   const py_shape *wanted);
+/* Where the two do not broadcast this is some shape, with which the library will say so. */
+py_shape py_broadcast(const DLTensor *a, const DLTensor *b);
+
+/* A new tensor of the kind of `like`, on its device. */
+PyObject *py_allocate(py_call *call, const py_operand *like, const py_shape *shape, tsv_dtype dtype,
+                      py_operand *operand);
+
+/* ---- Devices (devices.c) --------------------------------------------------------------------- */
+
+extern PyMethodDef py_device_methods[];
+
+/* Notes that work is queued on `device`, for synchronize(). It does not need the GIL. */
+void py_note_device(DLDevice device);
+
+/* ---- The life of a call (call.c) ------------------------------------------------------------- */
 
 py_operand *py_new_operand(py_call *call);
 /* Notes a tensor's size and, on an accelerator, its stream. */
@@ -156,13 +146,12 @@ void *py_temporary(py_call *call, int64_t bytes);
 /* A call of the library goes between these two: `if (py_begin(c)) py_end(c, tsv_...(...));` */
 bool py_begin(py_call *call);
 void py_end(py_call *call, tsv_status status);
+/* Ends a call that is a step on the way, and so writes no result. */
+void py_end_step(py_call *call, tsv_status status);
+/* Tells the frameworks that the caller's `out` has been written. py_end does so itself. */
+void py_mark_written(py_call *call);
 
 /* ---- Arguments (arguments.c) ----------------------------------------------------------------- */
-
-typedef struct py_shape {
-  int rank;
-  int64_t extents[TSV_MAX_RANK];
-} py_shape;
 
 /* What stands in for a tensor after a failure. */
 extern const DLTensor py_placeholder;
@@ -175,14 +164,19 @@ static inline tsv_dtype py_dtype_of(const DLTensor *tensor) {
   return tsv_dtype_from_dlpack(tensor->dtype);
 }
 
+static inline tsv_dtype py_computing_type(const DLTensor *tensor) {
+  return py_dtype_of(tensor) == TSV_FLOAT64 ? TSV_FLOAT64 : TSV_FLOAT32;
+}
+
 /* Real or complex. */
 static inline bool py_is_float(tsv_dtype dtype) { return dtype >= TSV_FLOAT16; }
 
 /* Reads `object`, which is `parameter` or a part of it. NULL after a failure. */
-const py_operand *py_operand_from(py_call *call, int parameter, PyObject *object, bool written);
+py_operand *py_operand_from(py_call *call, int parameter, PyObject *object, bool written);
 const DLTensor *py_tensor(py_call *call, int parameter);
 /* NULL for None. */
 const DLTensor *py_optional_tensor(py_call *call, int parameter);
+bool py_is_number(PyObject *object);
 /* A number that is bound for `dtype`. NULL if it was left out. */
 const DLTensor *py_number(py_call *call, int parameter, tsv_dtype dtype);
 /* The same, or else a tensor, which must have `dtype` and the device of `beside`. */
@@ -193,18 +187,9 @@ int py_axis(py_call *call, int parameter, int otherwise);
 bool py_flag(py_call *call, int parameter);
 tsv_dtype py_dtype(py_call *call, int parameter, tsv_dtype otherwise);
 DLDevice py_device(py_call *call, int parameter);
-py_shape py_shape_argument(py_call *call, int parameter);
+py_shape py_shape_from(py_call *call, int parameter, PyObject *object);
 
 /* ---- Results (results.c) --------------------------------------------------------------------- */
-
-PyObject *py_tuple_of(int rank, const int64_t *extents);
-py_shape py_shape_of(const DLTensor *tensor);
-/* Where the two do not broadcast this is some shape, with which the library will say so. */
-py_shape py_broadcast(const DLTensor *a, const DLTensor *b);
-
-/* A new tensor of the kind of `like`, on its device. */
-PyObject *py_allocate(py_call *call, const py_operand *like, const py_shape *shape, tsv_dtype dtype,
-                      py_operand *operand);
 
 /* Says that there are several results, and so that `out` is a tuple. */
 void py_expect_results(py_call *call, int count);
@@ -224,39 +209,83 @@ const DLTensor *py_optional_gradient(py_call *call, int result, int parameter, t
 /* What the function returns. */
 PyObject *py_pack_results(const py_call *call);
 
-/* ---- Index plans (index.c) ------------------------------------------------------------------- */
+/* ---- Indices (indices.c) --------------------------------------------------------------------- */
 
-typedef enum py_plan_part { PLAN_DATA, PLAN_COUNT, PLAN_SIZE, PLAN_PARTS } py_plan_part;
+/* Integers of any type, or a list or an int, as int32 or int64 on the call's device. */
+const DLTensor *py_integers(py_call *call, int parameter);
 
+/* An index as the library takes it, and the shape that the caller gave it. */
+typedef struct py_index {
+  const DLTensor *tensor; /* 1-D, or the bytes of a plan */
+  int64_t count;
+  py_shape shape;
+} py_index;
+
+/* An index of any rank, which py_integers reads. */
+py_index py_raw_index(py_call *call, int parameter);
+py_index py_index_or_plan(py_call *call, int parameter);
 bool py_is_plan(PyObject *object);
-/* Borrowed from the plan, which is frozen. */
-PyObject *py_plan_field(PyObject *plan, py_plan_part which);
+/* A plan's `data`, `shape` or `size`, borrowed from it. NULL after a failure. */
+PyObject *py_plan_field(py_call *call, PyObject *plan, const char *name);
+int64_t py_plan_integer(py_call *call, PyObject *plan, const char *name);
+/* Refuses a plan that was made for another extent than that of `table` on `axis`. */
+void py_check_plan_size(py_call *call, int parameter, const DLTensor *table, int axis);
+tsv_negative py_negative_rule(py_call *call, int parameter);
 
-/* ---- The module (module.c, devices.c, aligned.c, memory.c, route/) --------------------------- */
+/* A view with its own shape and strides. */
+typedef struct py_view {
+  DLTensor tensor;
+  int64_t shape[TSV_MAX_RANK], strides[TSV_MAX_RANK];
+} py_view;
+
+/* `tensor` with `count` axes from `axis` on as one, or NULL if its strides do not allow that. */
+const DLTensor *py_merged_view(const DLTensor *tensor, int axis, int count, py_view *view);
+/* The same of a row-major copy, where they do not. */
+const DLTensor *py_merged_input(py_call *call, const DLTensor *tensor, int axis, int count,
+                                py_view *view);
+/* A row-major temporary on the device of `like`, and of its type. */
+const DLTensor *py_temporary_like(py_call *call, const DLTensor *like, const py_shape *shape,
+                                  py_view *view);
+
+/* ---- Defining operations (invoke.c, and a file for each family) ------------------------------ */
+
+bool py_read_signature(py_operation *operation);
+PyObject *py_invoke(const py_operation *operation, PyObject *const *values, Py_ssize_t count,
+                    PyObject *keywords);
+
+/* Defines `name`_operation; the function's body follows. */
+#define OPERATION(name, parameters, doc)                                                           \
+  static void name##_body(py_call *call);                                                          \
+  static py_operation name##_operation;                                                            \
+  static PyObject *name##_entry(PyObject *Py_UNUSED(module), PyObject *const *values,              \
+                                Py_ssize_t count, PyObject *keywords) {                            \
+    return py_invoke(&name##_operation, values, count, keywords);                                  \
+  }                                                                                                \
+  static py_operation name##_operation = {                                                         \
+      .method = {#name, (PyCFunction)(void (*)(void))name##_entry, METH_FASTCALL | METH_KEYWORDS,  \
+                 #name "(" parameters ")\n--\n\n" doc},                                            \
+      .body = name##_body};                                                                        \
+  static void name##_body(py_call *call)
+
+/* One list a family; NULL follows the last. */
+extern py_operation *const py_copy_operations[];
+extern py_operation *const py_mask_operations[];
+extern py_operation *const py_index_operations[];
+extern py_operation *const py_softmax_operations[];
+extern py_operation *const py_log_prob_operations[];
+
+/* ---- The module (module.c, aligned.c, memory.c) ---------------------------------------------- */
 
 extern PyObject *py_index_plan_type, *py_log_probs_type;
-extern PyMethodDef py_device_methods[];
-extern PyMethodDef py_torch_route_methods[], py_paddle_route_methods[];
-PyObject *py_route_metaclass(PyObject *module, PyObject *nothing);
 PyObject *py_call_aligned(PyObject *module, PyObject *values);
 PyObject *py_allocate_capsule(PyObject *module, PyObject *values);
 PyObject *py_share_capsule(PyObject *module, PyObject *values);
 PyObject *py_xla_handlers(PyObject *module, PyObject *nothing); /* in ../xla */
 
-/* Notes that work is queued on `device`, for synchronize(). It does not need the GIL. */
-void py_note_device(DLDevice device);
-
 /* PyObject_GetAttrString, but the name is interned once, and kept in the static `interned`. */
 static inline PyObject *py_attribute(PyObject *object, const char *name, PyObject **interned) {
   if (!*interned) *interned = PyUnicode_InternFromString(name);
   return *interned ? PyObject_GetAttr(object, *interned) : NULL;
-}
-
-/* Drops any raised error, but for one such as KeyboardInterrupt. Returns whether none is left. */
-static inline bool py_clear_unless_interrupt(void) {
-  if (PyErr_Occurred() && !PyErr_ExceptionMatches(PyExc_Exception)) return false;
-  PyErr_Clear();
-  return true;
 }
 
 static inline bool py_same_device(DLDevice a, DLDevice b) {

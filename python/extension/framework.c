@@ -3,34 +3,17 @@
 
 static PyObject *frameworks; /* from a type to a capsule of its py_framework; never shrinks */
 
-static PyObject *none_as_null(PyObject *object) { return object == Py_None ? NULL : object; }
-
 /* Borrows the fields of `source`, a named tuple. */
 static bool unpack(PyObject *source, py_framework *f) {
-  PyObject *exchange, *signs, *shortcut;
-  if (!PyArg_ParseTuple(source, "OOOOOOOOOOpOOO!", &f->export, &exchange, &f->dtype_name, &f->empty,
-                        &f->stream, &signs, &f->is_lazy, &f->vet, &f->mark_written, &f->keep_alive,
-                        &f->pools_memory, &shortcut, &f->before_plan, &PyTuple_Type,
-                        &f->exchange_needs))
+  PyObject *exchange;
+  if (!PyArg_ParseTuple(source, "OOOOOOOOOOOp", &f->export, &exchange, &f->dtype_name, &f->empty,
+                        &f->stream, &f->before_export, &f->vet, &f->before_call, &f->mark_written,
+                        &f->keep_alive, &f->as_int64, &f->pools_memory))
     return false;
-  if (shortcut != Py_None &&
-      !PyArg_ParseTuple(shortcut, "OOOOO", &f->shortcut.on_cpu, &f->shortcut.on_current_gpu,
-                        &f->shortcut.current_gpu, &f->shortcut.types, &f->shortcut.host))
-    return false;
-  PyObject **optional[] = {
-      &f->empty,        &f->stream,     &f->is_lazy,     &f->vet,
-      &f->mark_written, &f->keep_alive, &f->before_plan, &f->shortcut.current_gpu,
-      &f->shortcut.host};
+  PyObject **optional[] = {&f->empty,       &f->stream,       &f->before_export, &f->vet,
+                           &f->before_call, &f->mark_written, &f->keep_alive,    &f->as_int64};
   for (size_t i = 0; i < sizeof optional / sizeof optional[0]; i++)
-    *optional[i] = none_as_null(*optional[i]);
-
-  for (int i = 0; i < MAX_SIGNS && i < PyTuple_Size(signs); i++, f->sign_count++) {
-    if (!PyArg_ParseTuple(PyTuple_GetItem(signs, i), "OUOO", &f->signs[i].owner,
-                          &f->signs[i].attribute, &f->signs[i].usual, &f->signs[i].matters))
-      return false;
-    f->signs[i].owner = none_as_null(f->signs[i].owner);
-    f->signs[i].matters = none_as_null(f->signs[i].matters);
-  }
+    if (*optional[i] == Py_None) *optional[i] = NULL;
 
   if (PyCapsule_IsValid(exchange, "dlpack_exchange_api")) {
     const DLPackExchangeAPI *api = PyCapsule_GetPointer(exchange, "dlpack_exchange_api");

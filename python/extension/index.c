@@ -1,185 +1,223 @@
 /* Gathering and adding slices by index. */
 #include "extension.h"
 
-typedef struct indices {
-  const DLTensor *tensor; /* an index, or the bytes of a plan */
-  int64_t count;
-} indices;
-
-bool py_is_plan(PyObject *object) { return (PyObject *)Py_TYPE(object) == py_index_plan_type; }
-
-PyObject *py_plan_field(PyObject *plan, py_plan_part which) {
-  static const char *const names[PLAN_PARTS] = {"data", "count", "size"};
-  static PyObject *interned[PLAN_PARTS];
-  PyObject *field = py_attribute(plan, names[which], &interned[which]);
-  Py_XDECREF(field);
-  return field;
-}
-
-/* NULL after a failure. */
-static PyObject *field_of(py_call *call, PyObject *plan, py_plan_part which) {
-  PyObject *field = call->failed ? NULL : py_plan_field(plan, which);
-  call->failed = !field;
-  return field;
-}
-
-static int64_t integer_field(py_call *call, PyObject *plan, py_plan_part which) {
-  PyObject *field = field_of(call, plan, which);
-  const int64_t integer = field ? PyLong_AsLongLong(field) : 0;
-  if (PyErr_Occurred()) call->failed = true;
-  return integer;
-}
-
-static indices raw_index(py_call *call, int parameter) {
-  const DLTensor *index = py_tensor(call, parameter);
-  /* The library would take these bytes for a plan. */
-  if (py_dtype_of(index) == TSV_UINT8)
-    py_fail(call, PyExc_TypeError, "index is uint8, but must be int32 or int64");
-  return (indices){index, index->ndim == 1 ? index->shape[0] : 0};
-}
-
-static indices index_or_plan(py_call *call, int parameter) {
-  PyObject *plan = call->arguments[parameter];
-  if (!py_is_plan(plan)) return raw_index(call, parameter);
-  const py_operand *data = py_operand_from(call, parameter, field_of(call, plan, PLAN_DATA), false);
-  return (indices){data ? &data->view : &py_placeholder, integer_field(call, plan, PLAN_COUNT)};
-}
-
-/* The size that the library checks is in the plan's bytes, which an accelerator reads late. */
-static void check_plan_size(py_call *call, int parameter, const DLTensor *table, int axis) {
-  PyObject *plan = call->arguments[parameter];
-  if (!py_is_plan(plan) || axis < -table->ndim || axis >= table->ndim) return;
-  const long long size = integer_field(call, plan, PLAN_SIZE);
-  const long long extent = table->shape[axis < 0 ? axis + table->ndim : axis];
-  if (size != extent)
-    py_fail(call, PyExc_ValueError, "the index plan has size %lld, but the axis has %lld", size,
-            extent);
-}
-
-static tsv_negative negative_rule(py_call *call, int parameter) {
-  static const char *const names[] = {
-      [TSV_NEGATIVE_WRAP] = "wrap", [TSV_NEGATIVE_ERROR] = "error", [TSV_NEGATIVE_SKIP] = "skip"};
-  PyObject *name = call->arguments[parameter];
-  if (!name) return TSV_NEGATIVE_WRAP;
-  for (tsv_negative rule = 0; PyUnicode_Check(name) && rule <= TSV_NEGATIVE_SKIP; rule++)
-    if (PyUnicode_CompareWithASCIIString(name, names[rule]) == 0) return rule;
-  py_fail(call, PyExc_ValueError, "negative is %R, but must be 'wrap', 'error' or 'skip'", name);
-  return TSV_NEGATIVE_WRAP;
-}
-
 static tsv_index_options index_options(py_call *call, int negative, const DLTensor *alpha) {
   return (tsv_index_options){.struct_size = sizeof(tsv_index_options),
                              .alpha = alpha,
-                             .negative = negative_rule(call, negative)};
+                             .negative = py_negative_rule(call, negative)};
 }
 
-/* A result with `count` slices of `x`. The library will name an axis that is out of range. */
-static const DLTensor *gathered_result(py_call *call, const DLTensor *x, int axis, int64_t count) {
-  py_shape shape = py_shape_of(x);
-  if (axis >= -shape.rank && axis < shape.rank)
-    shape.extents[axis < 0 ? axis + shape.rank : axis] = count;
-  return py_result(call, 0, &shape, py_dtype_of(x));
+/* An axis of `table`, counted from the front. */
+static int table_axis(py_call *call, int parameter, const char *name, const DLTensor *table) {
+  const int axis = py_axis(call, parameter, 0);
+  if (axis < -table->ndim || axis >= table->ndim)
+    py_fail(call, PyExc_ValueError, "axis is %d; for %s, of rank %d, it must be in [%d, %d)", axis,
+            name, table->ndim, -table->ndim, table->ndim);
+  return call->failed ? 0 : axis < 0 ? axis + table->ndim : axis;
+}
+
+/* The shape of `table`, with that of the index in place of `axis`. */
+static py_shape slices_shape(py_call *call, const DLTensor *table, int axis,
+                             const py_index *index) {
+  const int rank = table->ndim - 1 + index->shape.rank;
+  if (rank > TSV_MAX_RANK)
+    py_fail(call, PyExc_ValueError, "the slices have rank %d, but at most %d is allowed", rank,
+            TSV_MAX_RANK);
+  py_shape shape = {.rank = call->failed ? 0 : rank};
+  for (int k = 0; k < shape.rank; k++)
+    shape.extents[k] = k < axis                       ? table->shape[k]
+                       : k < axis + index->shape.rank ? index->shape.extents[k - axis]
+                                                      : table->shape[k - index->shape.rank + 1];
+  return shape;
+}
+
+typedef tsv_status gather_function(const tsv_context *, const DLTensor *, const DLTensor *, int,
+                                   const tsv_index_options *, const DLTensor *);
+
+/* Gathers from `table` into the call's result, through a temporary if `out` has no flat view. */
+static void gather(py_call *call, gather_function *function, const DLTensor *table, int parameter,
+                   int axis, const tsv_index_options *options) {
+  const py_index index = py_index_or_plan(call, parameter);
+  py_check_plan_size(call, parameter, table, axis);
+  const py_shape shape = slices_shape(call, table, axis, &index);
+  const DLTensor *out = py_result_of_shape(call, 0, &shape, py_dtype_of(table), parameter);
+  if (call->failed) return;
+  py_view merged, dense;
+  const DLTensor *flat = py_merged_view(out, axis, index.shape.rank, &merged);
+  if (flat) {
+    if (py_begin(call))
+      py_end(call, function(&call->context, table, index.tensor, axis, options, flat));
+    return;
+  }
+  py_temporary_like(call, out, &shape, &dense);
+  flat = py_merged_input(call, &dense.tensor, axis, index.shape.rank, &merged);
+  if (py_begin(call))
+    py_end_step(call, function(&call->context, table, index.tensor, axis, options, flat));
+  if (py_begin(call)) py_end_step(call, tsv_contiguous(&call->context, &dense.tensor, out));
+  py_mark_written(call);
+}
+
+/* `tensor` as one slice of `table` for each index. With `broadcasts`, it may have fewer. */
+static const DLTensor *slices_input(py_call *call, int parameter, const DLTensor *tensor,
+                                    const DLTensor *table, int axis, const py_index *index,
+                                    bool broadcasts, py_view *view) {
+  const py_shape shape = slices_shape(call, table, axis, index);
+  if (call->failed) return &py_placeholder;
+  py_view whole = {.tensor = *tensor};
+  bool fits = broadcasts ? tensor->ndim <= shape.rank : tensor->ndim == shape.rank;
+  uint64_t dense = 1;
+  for (int k = shape.rank - 1, own = tensor->ndim - 1; k >= 0; k--, own--) {
+    const int64_t extent = own < 0 ? 1 : tensor->shape[own];
+    fits = fits && (extent == shape.extents[k] || (broadcasts && extent == 1));
+    whole.shape[k] = shape.extents[k];
+    whole.strides[k] = extent == 1 ? 0 : tensor->strides ? tensor->strides[own] : (int64_t)dense;
+    dense *= (uint64_t)extent;
+  }
+  if (!fits) {
+    py_fail_shape(call, parameter, tensor, broadcasts ? "must broadcast to" : "must be", &shape);
+    return &py_placeholder;
+  }
+  whole.tensor.ndim = shape.rank;
+  whole.tensor.shape = whole.shape;
+  whole.tensor.strides = whole.strides;
+  return py_merged_input(call, &whole.tensor, axis, index->shape.rank, view);
+}
+
+/* A number as a 0-D tensor of the type of `like`, on its device; or else the tensor given. */
+static const DLTensor *source_input(py_call *call, int parameter, const DLTensor *like,
+                                    py_view *view) {
+  if (!py_is_number(call->arguments[parameter])) return py_tensor(call, parameter);
+  const DLTensor *number = py_number(call, parameter, py_dtype_of(like));
+  const DLTensor *source = py_temporary_like(call, like, &(py_shape){0}, view);
+  if (!py_begin(call)) return source;
+  const tsv_status status = tsv_fill(&call->context, source, number);
+  py_end_step(call, TSV_OK);
+  /* The library's message calls the number "value". */
+  if (status == TSV_ERROR_OVERFLOW)
+    py_fail(call, PyExc_OverflowError, "source is %R, which %s cannot hold",
+            call->arguments[parameter], tsv_dtype_name(py_dtype_of(like)));
+  py_check_step(call, status);
+  return source;
 }
 
 OPERATION(index_select, "x, index, axis=0, *, negative='wrap', out=None",
           "The slices of `x` at `index` along `axis`.\n\n"
-          "`index` is 1-D, int32 or int64, or an `IndexPlan`. A negative index counts from the\n"
-          "end ('wrap'), is refused ('error'), or is padding that gathers zeros ('skip').") {
+          "`index` is a tensor of any integer type, a list, an int or an `IndexPlan`, and its\n"
+          "shape takes the place of the axis. A negative index counts from the end ('wrap'), is\n"
+          "refused ('error'), or is padding that gathers zeros ('skip').") {
   enum { X, INDEX, AXIS, NEGATIVE };
   const DLTensor *x = py_tensor(call, X);
-  const indices index = index_or_plan(call, INDEX);
-  const int axis = py_axis(call, AXIS, 0);
+  const int axis = table_axis(call, AXIS, "x", x);
   const tsv_index_options options = index_options(call, NEGATIVE, NULL);
-  check_plan_size(call, INDEX, x, axis);
-  const DLTensor *out = gathered_result(call, x, axis, index.count);
-  if (py_begin(call))
-    py_end(call, tsv_index_select(&call->context, x, index.tensor, axis, &options, out));
+  gather(call, tsv_index_select, x, INDEX, axis, &options);
 }
 
 OPERATION(index_select_grad, "out_grad, index, x_shape, axis=0, *, negative='wrap', out=None",
           "The gradient of `index_select`: `index_add` of `out_grad` into zeros of `x_shape`.") {
   enum { OUT_GRAD, INDEX, X_SHAPE, AXIS, NEGATIVE };
   const DLTensor *out_grad = py_tensor(call, OUT_GRAD);
-  const DLTensor *index = index_or_plan(call, INDEX).tensor;
-  const int axis = py_axis(call, AXIS, 0);
+  const py_index index = py_index_or_plan(call, INDEX);
   const tsv_index_options options = index_options(call, NEGATIVE, NULL);
   const DLTensor *x_grad = py_gradient(call, 0, X_SHAPE, py_dtype_of(out_grad));
-  check_plan_size(call, INDEX, x_grad, axis);
+  const int axis = table_axis(call, AXIS, "x_shape", x_grad);
+  py_check_plan_size(call, INDEX, x_grad, axis);
+  py_view view;
+  out_grad = slices_input(call, OUT_GRAD, out_grad, x_grad, axis, &index, false, &view);
   if (py_begin(call))
-    py_end(call, tsv_index_select_grad(&call->context, out_grad, index, axis, &options, x_grad));
+    py_end(call,
+           tsv_index_select_grad(&call->context, out_grad, index.tensor, axis, &options, x_grad));
 }
 
 OPERATION(index_add, "x, index, source, axis=0, *, alpha=1, negative='wrap', out=None",
           "`x` with `alpha * source[i]` added to slice `index[i]` along `axis`.\n\n"
-          "The terms are added in a fixed order, so the bits are the same on every run and\n"
-          "device. `out` may be `x`; slices that no index names are then not touched. `index`\n"
-          "and `negative` are as in `index_select`.") {
+          "`source` is a number, or broadcasts to the shape that `index_select` would give. The\n"
+          "terms are added in a fixed order, so the bits are the same on every run and device.\n"
+          "`out` may be `x`; slices that no index names are then not touched. `index` and\n"
+          "`negative` are as in `index_select`.") {
   enum { X, INDEX, SOURCE, AXIS, ALPHA, NEGATIVE };
+  py_view number, view;
   const DLTensor *x = py_tensor(call, X);
-  const DLTensor *index = index_or_plan(call, INDEX).tensor;
-  const DLTensor *source = py_tensor(call, SOURCE);
-  const int axis = py_axis(call, AXIS, 0);
+  const py_index index = py_index_or_plan(call, INDEX);
+  const DLTensor *source = source_input(call, SOURCE, x, &number);
+  const int axis = table_axis(call, AXIS, "x", x);
   const DLTensor *alpha = py_number(call, ALPHA, py_dtype_of(x));
   const tsv_index_options options = index_options(call, NEGATIVE, alpha);
-  check_plan_size(call, INDEX, x, axis);
+  py_check_plan_size(call, INDEX, x, axis);
+  source = slices_input(call, SOURCE, source, x, axis, &index, true, &view);
   const py_shape shape = py_shape_of(x);
   const DLTensor *out = py_result(call, 0, &shape, py_dtype_of(x));
   if (py_begin(call))
-    py_end(call, tsv_index_add(&call->context, x, index, source, axis, &options, out));
+    py_end(call, tsv_index_add(&call->context, x, index.tensor, source, axis, &options, out));
 }
 
 OPERATION(index_add_grad, "out_grad, index, axis=0, *, alpha=1, negative='wrap', out=None",
-          "The gradient of `index_add`'s source. That of `x` is `out_grad` itself.") {
+          "The gradient of `index_add`'s source, before any sum over the axes that it was\n"
+          "broadcast on. That of `x` is `out_grad` itself.") {
   enum { OUT_GRAD, INDEX, AXIS, ALPHA, NEGATIVE };
   const DLTensor *out_grad = py_tensor(call, OUT_GRAD);
-  const indices index = index_or_plan(call, INDEX);
-  const int axis = py_axis(call, AXIS, 0);
+  const int axis = table_axis(call, AXIS, "out_grad", out_grad);
   const DLTensor *alpha = py_number(call, ALPHA, py_dtype_of(out_grad));
   const tsv_index_options options = index_options(call, NEGATIVE, alpha);
-  check_plan_size(call, INDEX, out_grad, axis);
-  const DLTensor *out = gathered_result(call, out_grad, axis, index.count);
-  if (py_begin(call))
-    py_end(call, tsv_index_add_grad(&call->context, out_grad, index.tensor, axis, &options, out));
+  gather(call, tsv_index_add_grad, out_grad, INDEX, axis, &options);
 }
 
 /* The bytes of a plan that is about to be made again. */
-static const DLTensor *reused_plan(py_call *call, PyObject *plan, int64_t count, int64_t size) {
+static const DLTensor *reused_plan(py_call *call, PyObject *plan, const py_index *index,
+                                   int64_t size) {
   if (!py_is_plan(plan))
     py_fail(call, PyExc_TypeError, "out is %R, but must be an IndexPlan", Py_TYPE(plan));
-  if (integer_field(call, plan, PLAN_COUNT) != count ||
-      integer_field(call, plan, PLAN_SIZE) != size)
-    py_fail(call, PyExc_ValueError, "out is %R, but must have count %lld and size %lld", plan,
-            (long long)count, (long long)size);
-  return py_output(call, 0, field_of(call, plan, PLAN_DATA));
+  const py_shape shape =
+      py_shape_from(call, call->operation->out, py_plan_field(call, plan, "shape"));
+  if (!py_same_shape(&shape, &index->shape) || py_plan_integer(call, plan, "size") != size)
+    py_fail(call, PyExc_ValueError,
+            "out is %R, but must have count %lld and size %lld, and the shape of index", plan,
+            (long long)index->count, (long long)size);
+  return py_output(call, 0, py_plan_field(call, plan, "data"));
 }
 
 OPERATION(index_plan, "index, size, *, negative='wrap', out=None",
           "A snapshot of `index`, grouped by destination, for an axis of `size`.\n\n"
           "Any index operation takes the plan in place of `index`, and then follows the plan's\n"
-          "`negative`. `out` is an earlier plan of the same count and size, to be overwritten.") {
+          "`negative`. `out` is an earlier plan of the same shape and size, to be overwritten.") {
   enum { INDEX, SIZE, NEGATIVE, OUT };
-  const indices index = raw_index(call, INDEX);
-  PyObject *hook = call->failed ? NULL : call->first->framework->before_plan;
-  if (hook) py_keep(call, PyObject_CallNoArgs(hook));
+  const py_index index = py_raw_index(call, INDEX);
   const int64_t size = py_integer(call, SIZE);
   const tsv_index_options options = index_options(call, NEGATIVE, NULL);
   py_shape bytes = {.rank = 1};
   py_check_step(call, tsv_index_plan_bytes(index.tensor, size, bytes.extents));
   PyObject *reused = py_given(call, OUT) ? call->arguments[OUT] : NULL;
   const DLTensor *plan =
-      reused ? reused_plan(call, reused, index.count, size) : py_result(call, 0, &bytes, TSV_UINT8);
+      reused ? reused_plan(call, reused, &index, size) : py_result(call, 0, &bytes, TSV_UINT8);
   if (py_begin(call))
     py_end(call, tsv_index_plan(&call->context, index.tensor, size, &options, plan));
   if (call->failed) return;
 
   PyObject *data = call->results[0];
-  call->results[0] = reused ? Py_NewRef(reused)
-                            : PyObject_CallFunction(py_index_plan_type, "OLL", data,
-                                                    (long long)index.count, (long long)size);
+  call->results[0] = reused
+                         ? Py_NewRef(reused)
+                         : PyObject_CallFunction(py_index_plan_type, "ONL", data,
+                                                 py_tuple_of(index.shape.rank, index.shape.extents),
+                                                 (long long)size);
   call->failed = !call->results[0];
   Py_DECREF(data);
 }
 
-py_operation *const py_index_operations[] = {&index_select_operation, &index_select_grad_operation,
-                                             &index_add_operation,    &index_add_grad_operation,
-                                             &index_plan_operation,   NULL};
+OPERATION(index_plan_bytes, "count, size, device",
+          "The length of a plan's `data` on `device`, for `count` indices.") {
+  enum { COUNT, SIZE, DEVICE };
+  const int64_t count = py_integer(call, COUNT), size = py_integer(call, SIZE);
+  DLTensor index = tsv_host_tensor(NULL, TSV_INT64, 1, &count);
+  index.device = py_device(call, DEVICE);
+  int64_t bytes = 0;
+  if (!call->failed) py_check_step(call, tsv_index_plan_bytes(&index, size, &bytes));
+  call->results[0] = call->failed ? NULL : PyLong_FromLongLong(bytes);
+  call->failed = !call->results[0];
+}
+
+py_operation *const py_index_operations[] = {&index_select_operation,
+                                             &index_select_grad_operation,
+                                             &index_add_operation,
+                                             &index_add_grad_operation,
+                                             &index_plan_operation,
+                                             &index_plan_bytes_operation,
+                                             NULL};

@@ -36,10 +36,8 @@ static int64_t count_selection(py_call *call, const DLTensor *x, const DLTensor 
   *scan = tsv_host_tensor(py_temporary(call, *bytes), TSV_UINT8, 1, bytes);
   scan->device = mask->device;
   const tsv_selection_options options = {.struct_size = sizeof options, .scan = scan};
-  if (!py_begin(call)) return 0;
-  const tsv_status status = tsv_masked_count(&call->context, x, mask, &options, &count);
-  py_end(call, TSV_OK);
-  py_check_step(call, status);
+  if (py_begin(call))
+    py_end_step(call, tsv_masked_count(&call->context, x, mask, &options, &count));
   return count;
 }
 
@@ -70,6 +68,9 @@ OPERATION(masked_select_padded, "x, mask, size, fill_value=0, *, out=None",
   const DLTensor *x = py_tensor(call, X);
   const DLTensor *mask = py_tensor(call, MASK);
   const py_shape shape = {1, {py_integer(call, SIZE)}};
+  if (shape.extents[0] < 0)
+    py_fail(call, PyExc_ValueError, "size is %lld; it must be 0 or more",
+            (long long)shape.extents[0]);
   const DLTensor *fill_value = py_number_or_tensor(call, FILL_VALUE, py_dtype_of(x), x);
   py_expect_results(call, 2);
   const DLTensor *out = py_result_of_shape(call, 0, &shape, py_dtype_of(x), SIZE);

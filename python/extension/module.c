@@ -1,19 +1,11 @@
 /* The module tensieve._native. */
 #include "extension.h"
 
-#include <string.h>
-
 PyObject *py_index_plan_type, *py_log_probs_type;
 
-static py_operation *const *const families[] = {py_copy_operations, py_mask_operations,
-                                                py_index_operations, py_softmax_operations, NULL};
-
-const py_operation *py_operation_named(const char *name) {
-  for (int family = 0; families[family]; family++)
-    for (py_operation *const *each = families[family]; *each; each++)
-      if (strcmp((*each)->method.ml_name, name) == 0) return *each;
-  return NULL;
-}
+static py_operation *const *const families[] = {py_copy_operations,     py_mask_operations,
+                                                py_index_operations,    py_softmax_operations,
+                                                py_log_prob_operations, NULL};
 
 static bool import_result_types(void) {
   PyObject *types = PyImport_ImportModule("tensieve._types");
@@ -48,10 +40,8 @@ static PyMethodDef helpers[] = {
     {"share_capsule", py_share_capsule, METH_VARARGS,
      "share_capsule(capsule, versioned, copied, /)\n--\n\n"
      "Another capsule of the tensor that `allocate_capsule` made."},
-    {"route_metaclass", py_route_metaclass, METH_NOARGS,
-     "route_metaclass()\n--\n\nA new metaclass for autograd functions, with quicker lookups."},
     {"xla_handlers", py_xla_handlers, METH_NOARGS,
-     "xla_handlers()\n--\n\nCapsules of the XLA FFI handlers for the CPU and for CUDA."},
+     "xla_handlers()\n--\n\nFor each of XLA's platforms, the capsules of its FFI handlers."},
     {NULL, NULL, 0, NULL}};
 
 PyMODINIT_FUNC PyInit__native(void) {
@@ -62,8 +52,6 @@ PyMODINIT_FUNC PyInit__native(void) {
   for (int family = 0; added && families[family]; family++)
     added = add_operations(module, families[family]);
   if (added && PyModule_AddFunctions(module, helpers) == 0 &&
-      PyModule_AddFunctions(module, py_torch_route_methods) == 0 &&
-      PyModule_AddFunctions(module, py_paddle_route_methods) == 0 &&
       PyModule_AddStringConstant(module, "version", tsv_version()) == 0)
     return module;
   Py_XDECREF(module);

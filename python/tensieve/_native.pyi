@@ -78,7 +78,7 @@ def index_select_grad(
 def index_add(
     x: _Array,
     index: _Tensor | IndexPlan,
-    source: _Tensor,
+    source: complex | _Tensor,
     axis: SupportsIndex = 0,
     *,
     alpha: float = 1,
@@ -118,6 +118,39 @@ def log_softmax_grad(
     dtype: object = None,
     out: _Array | None = None,
 ) -> _Array: ...
+def softmax(
+    x: _Array,
+    axis: SupportsIndex = -1,
+    *,
+    mask: _Tensor | None = None,
+    dtype: object = None,
+    out: _Array | None = None,
+) -> _Array: ...
+def softmax_grad(
+    y: _Array,
+    y_grad: _Tensor,
+    axis: SupportsIndex = -1,
+    *,
+    mask: _Tensor | None = None,
+    dtype: object = None,
+    out: _Array | None = None,
+) -> _Array: ...
+def logsumexp(
+    x: _Array,
+    axis: SupportsIndex = -1,
+    *,
+    mask: _Tensor | None = None,
+    keepdims: bool = False,
+    out: _Array | None = None,
+) -> _Array: ...
+def logsumexp_grad(
+    x: _Array,
+    y_grad: _Tensor,
+    axis: SupportsIndex = -1,
+    *,
+    mask: _Tensor | None = None,
+    out: _Array | None = None,
+) -> _Array: ...
 def target_log_prob(
     logits: _Array,
     target: _Tensor | None,
@@ -152,21 +185,8 @@ def allocate_capsule(
     shape: tuple[int, ...], dtype: str, device_type: int, device_id: int, /
 ) -> tuple[object, str]: ...
 def share_capsule(capsule: object, versioned: bool, copied: bool, /) -> object: ...
-def may_record_overwrite(creation_of: Callable[[Any], object], x: object, /) -> bool: ...
-def make_torch_route(
-    pytorch: tuple[object, ...], apply: object, route: tuple[object, ...], in_place: bool, /
-) -> Callable[..., Any]: ...
-def forward_torch_route(ctx: object, /, *sources: object) -> Any: ...
-def make_paddle_route(
-    paddle: tuple[object, ...],
-    apply: object,
-    route: tuple[object, ...],
-    may_decline: bool,
-    /,
-) -> Callable[..., Any]: ...
-def forward_paddle_route(ctx: object, /, *sources: object) -> Any: ...
-def route_metaclass() -> type: ...
-def xla_handlers() -> tuple[object, object]: ...
+def index_plan_bytes(count: int, size: int, device: str) -> int: ...
+def xla_handlers() -> dict[str, Any]: ...
 def device_descriptions() -> list[tuple[str, str]]: ...
 def backend_problems() -> list[tuple[str, str]]: ...
 def kernel_types(device: str, /) -> list[tuple[str, list[str]]]: ...

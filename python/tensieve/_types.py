@@ -1,5 +1,6 @@
 """The results that are more than a tensor."""
 
+import math
 from dataclasses import dataclass, field
 from typing import Any, Generic, NamedTuple, TypeVar
 
@@ -8,14 +9,19 @@ Array = TypeVar("Array")
 
 @dataclass(frozen=True, slots=True, eq=False)
 class IndexPlan:
-    """What `index_plan` returns: `count` indices, grouped for an axis of `size`.
+    """What `index_plan` returns: an index of `shape`, grouped for an axis of `size`.
 
     `data` is a tensor of opaque bytes, valid for one device and one build of the library.
     """
 
     data: Any = field(repr=False)
-    count: int
+    shape: tuple[int, ...]
     size: int
+
+    @property
+    def count(self) -> int:
+        """How many indices there are."""
+        return math.prod(self.shape)
 
 
 class LogProbs(NamedTuple, Generic[Array]):

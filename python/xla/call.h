@@ -6,7 +6,7 @@
  *   operation                        the name of an entry of operations.c
  *   absent_operands, absent_results  bit i is set if there is no buffer for the entry's tensor i
  *   batch_rank                       how many leading axes of each buffer count separate calls
- *   axis, negative                   as in tensieve.h
+ *   axis, negative, size             as in tensieve.h
  *   alpha, ignore_index              the same, but optional */
 #ifndef TENSIEVE_PYTHON_XLA_CALL_H
 #define TENSIEVE_PYTHON_XLA_CALL_H
@@ -30,6 +30,7 @@ struct xla_call {
   tsv_context context;
   int batch_rank, axis;
   tsv_negative negative;
+  int64_t size;
   const DLTensor *alpha;
   const int64_t *ignore_index;
   /* One example of each buffer, or NULL for an absent one. */

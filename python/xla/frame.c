@@ -54,6 +54,8 @@ static void read_options(const XLA_FFI_Attrs *attributes, xla_call *call) {
   call->batch_rank = integer_or_zero(attributes, "batch_rank");
   call->axis = integer_or_zero(attributes, "axis");
   call->negative = (tsv_negative)integer_or_zero(attributes, "negative");
+  const int64_t *size = find_integer(attributes, "size");
+  call->size = size ? *size : 0;
   call->ignore_index = find_integer(attributes, "ignore_index");
   const XLA_FFI_Scalar *alpha = find_attribute(attributes, "alpha", XLA_FFI_AttrType_SCALAR);
   if (alpha) call->alpha_storage = tsv_scalar(alpha->value, dtype_from_xla(alpha->dtype));

@@ -3,6 +3,8 @@
 
 #include "call.h"
 
+#include <stdatomic.h>
+
 #if XLA_FFI_API_MAJOR != 0
 #error "This major version of XLA's FFI is not supported; build with the header of an older jaxlib."
 #endif
@@ -101,24 +103,44 @@ static XLA_FFI_Error *cpu_handler(XLA_FFI_CallFrame *frame) {
   return execute(frame, (DLDevice){kDLCPU, 0}, &(tsv_context){.struct_size = sizeof(tsv_context)});
 }
 
-static XLA_FFI_Error *cuda_handler(XLA_FFI_CallFrame *frame) {
-  if (answer_metadata_query(frame)) return NULL;
+/* The device and the stream that XLA gives a handler on CUDA. */
+static XLA_FFI_Error *find_stream(XLA_FFI_CallFrame *frame, DLDevice *device,
+                                  tsv_context *context) {
   XLA_FFI_DeviceOrdinal_Get_Args ordinal = {
       .struct_size = XLA_FFI_DeviceOrdinal_Get_Args_STRUCT_SIZE, .ctx = frame->ctx};
   XLA_FFI_Stream_Get_Args stream = {.struct_size = XLA_FFI_Stream_Get_Args_STRUCT_SIZE,
                                     .ctx = frame->ctx};
   XLA_FFI_Error *error = frame->api->XLA_FFI_DeviceOrdinal_Get(&ordinal);
   if (!error) error = frame->api->XLA_FFI_Stream_Get(&stream);
-  if (error) return error;
+  *device = (DLDevice){kDLCUDA, ordinal.device_ordinal};
+  *context = (tsv_context){.struct_size = sizeof *context, .stream = stream.stream};
+  return error;
+}
 
-  const DLDevice device = {kDLCUDA, ordinal.device_ordinal};
-  const tsv_context context = {.struct_size = sizeof context,
-                               .stream = stream.stream,
-                               .scratch_alloc = alloc_scratch,
-                               .scratch_free = free_scratch,
-                               .scratch_user = frame};
-  error = check(frame, tsv_poll(&context, device));
+/* The library sets a device up on first use, which allocates. That can wait for another GPU that is
+ * inside a collective, and so hang. XLA runs this stage on every device before any executes. */
+static XLA_FFI_Error *cuda_initialize(XLA_FFI_CallFrame *frame) {
+  static atomic_bool is_set_up[MAX_DEVICES];
+  if (answer_metadata_query(frame)) return NULL;
+  DLDevice device;
+  tsv_context context;
+  XLA_FFI_Error *error = find_stream(frame, &device, &context);
+  if (error || device.device_id >= MAX_DEVICES || is_set_up[device.device_id]) return error;
+  error = check(frame, tsv_synchronize(&context, device));
+  is_set_up[device.device_id] = !error;
+  return error;
+}
+
+static XLA_FFI_Error *cuda_execute(XLA_FFI_CallFrame *frame) {
+  if (answer_metadata_query(frame)) return NULL;
+  DLDevice device;
+  tsv_context context;
+  XLA_FFI_Error *error = find_stream(frame, &device, &context);
+  if (!error) error = check(frame, tsv_poll(&context, device));
   if (error) return error;
+  context.scratch_alloc = alloc_scratch;
+  context.scratch_free = free_scratch;
+  context.scratch_user = frame;
   py_note_device(device);
   return execute(frame, device, &context);
 }
@@ -128,5 +150,6 @@ static PyObject *capsule_of(XLA_FFI_Handler *handler) {
 }
 
 PyObject *py_xla_handlers(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(nothing)) {
-  return Py_BuildValue("NN", capsule_of(cpu_handler), capsule_of(cuda_handler));
+  return Py_BuildValue("{sNs{sNsN}}", "cpu", capsule_of(cpu_handler), "CUDA", "initialize",
+                       capsule_of(cuda_initialize), "execute", capsule_of(cuda_execute));
 }

@@ -1,4 +1,5 @@
-/* Which of a call's buffers is which of the library's arguments. */
+/* Which of a call's buffers is which of the library's arguments. They come in the order of the
+ * operation's fields in tensieve/_ops. */
 #include "call.h"
 
 enum { EVERY_AXIS = -1 };
@@ -15,7 +16,7 @@ static const DLTensor *stretch(DLTensor *tensor, const DLTensor *like, int kept)
 }
 
 static tsv_status masked_fill(const xla_call *call) {
-  DLTensor *x = call->operands[0], *mask = call->operands[1], *value = call->operands[2];
+  DLTensor *x = call->operands[0], *value = call->operands[1], *mask = call->operands[2];
   const DLTensor *out = call->results[0];
   return tsv_masked_fill(&call->context, stretch(x, out, EVERY_AXIS), mask, value, out);
 }
@@ -44,7 +45,7 @@ static tsv_status masked_select_grad(const xla_call *call) {
 }
 
 static tsv_status masked_scatter(const xla_call *call) {
-  DLTensor *x = call->operands[0], *mask = call->operands[1], *source = call->operands[2];
+  DLTensor *x = call->operands[0], *source = call->operands[1], *mask = call->operands[2];
   const DLTensor *out = call->results[0];
   return tsv_masked_scatter(&call->context, stretch(x, out, EVERY_AXIS), mask, source, NULL, out);
 }
@@ -59,43 +60,103 @@ static tsv_index_options index_options(const xla_call *call) {
       .struct_size = sizeof(tsv_index_options), .alpha = call->alpha, .negative = call->negative};
 }
 
-/* With `alpha`, this is the gradient of index_add. */
+/* A plan's buffer is long enough for any platform. This cuts it to what this one reads. */
+static tsv_status cut_plan(DLTensor *plan, int64_t count, int64_t size) {
+  if (tsv_dtype_from_dlpack(plan->dtype) != TSV_UINT8) return TSV_OK;
+  DLTensor index = tsv_host_tensor(NULL, TSV_INT64, 1, &count);
+  index.device = plan->device;
+  int64_t bytes;
+  const tsv_status status = tsv_index_plan_bytes(&index, size, &bytes);
+  if (status == TSV_OK && bytes < plan->shape[0]) plan->shape[0] = bytes;
+  return status;
+}
+
+static tsv_status index_plan(const xla_call *call) {
+  DLTensor *index = call->operands[0], *plan = call->results[0];
+  const tsv_index_options options = index_options(call);
+  const tsv_status status = cut_plan(plan, index->shape[0], call->size);
+  return status ? status : tsv_index_plan(&call->context, index, call->size, &options, plan);
+}
+
+typedef tsv_status index_function(const tsv_context *, const DLTensor *, const DLTensor *, int,
+                                  const tsv_index_options *, const DLTensor *);
+
+/* From the first operand to the result, of which one is the table and the other its slices. */
+static tsv_status move_slices(const xla_call *call, index_function *function, bool gathers) {
+  DLTensor *from = call->operands[0], *index = call->operands[1], *out = call->results[0];
+  const tsv_index_options options = index_options(call);
+  const tsv_status status = cut_plan(index, (gathers ? out : from)->shape[call->axis],
+                                     (gathers ? from : out)->shape[call->axis]);
+  return status ? status : function(&call->context, from, index, call->axis, &options, out);
+}
+
 static tsv_status index_select(const xla_call *call) {
-  const DLTensor *x = call->operands[0], *index = call->operands[1], *out = call->results[0];
-  const tsv_index_options options = index_options(call);
-  return call->alpha ? tsv_index_add_grad(&call->context, x, index, call->axis, &options, out)
-                     : tsv_index_select(&call->context, x, index, call->axis, &options, out);
+  return move_slices(call, tsv_index_select, true);
 }
 
-/* Without `x`, this is the gradient of index_select. */
+static tsv_status index_select_grad(const xla_call *call) {
+  return move_slices(call, tsv_index_select_grad, false);
+}
+
+static tsv_status index_add_grad(const xla_call *call) {
+  return move_slices(call, tsv_index_add_grad, true);
+}
+
 static tsv_status index_add(const xla_call *call) {
-  const DLTensor *out = call->results[0], *index = call->operands[1];
-  const DLTensor *x = stretch(call->operands[0], out, EVERY_AXIS);
-  const DLTensor *source = stretch(call->operands[2], out, call->axis);
+  DLTensor *x = call->operands[0], *index = call->operands[2], *out = call->results[0];
+  const DLTensor *source = stretch(call->operands[1], out, call->axis);
   const tsv_index_options options = index_options(call);
-  return x ? tsv_index_add(&call->context, x, index, source, call->axis, &options, out)
-           : tsv_index_select_grad(&call->context, source, index, call->axis, &options, out);
+  const tsv_status status = cut_plan(index, source->shape[call->axis], out->shape[call->axis]);
+  return status ? status
+                : tsv_index_add(&call->context, x, index, source, call->axis, &options, out);
 }
 
-static tsv_status log_softmax(const xla_call *call) {
-  const DLTensor *out = call->results[0], *x = stretch(call->operands[0], out, EVERY_AXIS);
-  const tsv_softmax_options options = {.struct_size = sizeof options, .mask = call->operands[1]};
-  return tsv_log_softmax(&call->context, x, call->axis, &options, out);
+static tsv_softmax_options softmax_options(const DLTensor *mask) {
+  return (tsv_softmax_options){.struct_size = sizeof(tsv_softmax_options), .mask = mask};
 }
+
+typedef tsv_status row_function(const tsv_context *, const DLTensor *, int,
+                                const tsv_softmax_options *, const DLTensor *);
+typedef tsv_status row_gradient(const tsv_context *, const DLTensor *, const DLTensor *, int,
+                                const tsv_softmax_options *, const DLTensor *);
+
+/* The operands of the softmax family have the rows of the result, and their own extent along it. */
+static const DLTensor *rows_operand(const xla_call *call, int operand) {
+  return stretch(call->operands[operand], call->results[0], call->axis);
+}
+
+static tsv_status of_rows(const xla_call *call, row_function *function) {
+  const tsv_softmax_options options = softmax_options(call->operands[1]);
+  return function(&call->context, rows_operand(call, 0), call->axis, &options, call->results[0]);
+}
+
+static tsv_status gradient_of_rows(const xla_call *call, row_gradient *function) {
+  const tsv_softmax_options options = softmax_options(call->operands[2]);
+  return function(&call->context, rows_operand(call, 0), rows_operand(call, 1), call->axis,
+                  &options, call->results[0]);
+}
+
+static tsv_status log_softmax(const xla_call *call) { return of_rows(call, tsv_log_softmax); }
+static tsv_status softmax(const xla_call *call) { return of_rows(call, tsv_softmax); }
+static tsv_status logsumexp(const xla_call *call) { return of_rows(call, tsv_logsumexp); }
 
 static tsv_status log_softmax_grad(const xla_call *call) {
-  const DLTensor *x_grad = call->results[0], *y = stretch(call->operands[0], x_grad, EVERY_AXIS);
-  const DLTensor *y_grad = stretch(call->operands[2], x_grad, EVERY_AXIS);
-  const tsv_softmax_options options = {.struct_size = sizeof options, .mask = call->operands[1]};
-  return tsv_log_softmax_grad(&call->context, y, y_grad, call->axis, &options, x_grad);
+  return gradient_of_rows(call, tsv_log_softmax_grad);
 }
 
-enum { LOGITS, TARGET, MASK, TEMPERATURE, STATS, LOG_PROB_GRAD, ENTROPY_GRAD };
+static tsv_status softmax_grad(const xla_call *call) {
+  return gradient_of_rows(call, tsv_softmax_grad);
+}
 
-static tsv_log_prob_options log_prob_options(const xla_call *call) {
+static tsv_status logsumexp_grad(const xla_call *call) {
+  return gradient_of_rows(call, tsv_logsumexp_grad);
+}
+
+/* Both directions have the temperatures, the target and the mask in a row, from `first` on. */
+static tsv_log_prob_options log_prob_options(const xla_call *call, int first) {
   return (tsv_log_prob_options){.struct_size = sizeof(tsv_log_prob_options),
-                                .mask = call->operands[MASK],
-                                .temperature = call->operands[TEMPERATURE],
+                                .temperature = call->operands[first],
+                                .mask = call->operands[first + 2],
                                 .ignore_index = call->ignore_index};
 }
 
@@ -105,16 +166,18 @@ static const DLTensor *by_rows(const xla_call *call, int operand, const DLTensor
 }
 
 static tsv_status target_log_prob(const xla_call *call) {
+  enum { LOGITS, TEMPERATURES, TARGET };
   const DLTensor *stats = call->results[2];
-  const tsv_log_prob_options options = log_prob_options(call);
+  const tsv_log_prob_options options = log_prob_options(call, TEMPERATURES);
   return tsv_target_log_prob(&call->context, by_rows(call, LOGITS, stats),
                              by_rows(call, TARGET, stats), &options, call->results[0],
                              call->results[1], stats);
 }
 
 static tsv_status target_log_prob_grad(const xla_call *call) {
+  enum { LOGITS, LOG_PROB_GRAD, ENTROPY_GRAD, STATS, TEMPERATURES, TARGET };
   const DLTensor *out = call->results[0];
-  const tsv_log_prob_options options = log_prob_options(call);
+  const tsv_log_prob_options options = log_prob_options(call, TEMPERATURES);
   return tsv_target_log_prob_grad(&call->context, by_rows(call, LOG_PROB_GRAD, out),
                                   by_rows(call, ENTROPY_GRAD, out), by_rows(call, LOGITS, out),
                                   by_rows(call, TARGET, out), by_rows(call, STATS, out), &options,
@@ -133,7 +196,14 @@ xla_operation xla_find_operation(const XLA_FFI_ByteSpan *name) {
       {"masked_scatter", masked_scatter},
       {"masked_scatter_grad", masked_scatter_grad},
       {"index_select", index_select},
+      {"index_select_grad", index_select_grad},
       {"index_add", index_add},
+      {"index_add_grad", index_add_grad},
+      {"index_plan", index_plan},
+      {"softmax", softmax},
+      {"softmax_grad", softmax_grad},
+      {"logsumexp", logsumexp},
+      {"logsumexp_grad", logsumexp_grad},
       {"log_softmax", log_softmax},
       {"log_softmax_grad", log_softmax_grad},
       {"target_log_prob", target_log_prob},

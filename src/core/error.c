@@ -6,8 +6,11 @@
 #include <string.h>
 
 static _Thread_local char message[MESSAGE_BYTES];
+static _Thread_local bool is_bad_data;
 
 const char *tsv_last_error(void) { return message; }
+
+bool tsv_last_error_is_bad_data(void) { return is_bad_data; }
 
 __attribute__((format(printf, 2, 0))) static void format_message(const char *operation,
                                                                  const char *format, va_list args) {
@@ -16,6 +19,7 @@ __attribute__((format(printf, 2, 0))) static void format_message(const char *ope
   const int prefix = snprintf(next, sizeof next, "%.200s: ", operation);
   vsnprintf(next + prefix, sizeof next - (size_t)prefix, format, args);
   memcpy(message, next, strlen(next) + 1);
+  is_bad_data = false;
 }
 
 void tsv_set_message(const char *operation, const char *format, ...) {
@@ -40,7 +44,7 @@ static const char *packed_argument(const char *operation) {
   return is_gradient ? "out_grad" : "out";
 }
 
-tsv_status tsv_report_fault(const tsv_fault *fault) {
+static tsv_status describe_fault(const tsv_fault *fault) {
   const char *name = fault->operation;
   switch (fault->kind) {
   case TSV_FAULT_INDEX:
@@ -72,6 +76,12 @@ tsv_status tsv_report_fault(const tsv_fault *fault) {
     return TSV_FAIL(name, TSV_ERROR_RUNTIME, "the device recorded an unknown fault, %" PRId64,
                     fault->kind);
   }
+}
+
+tsv_status tsv_report_fault(const tsv_fault *fault) {
+  const tsv_status status = describe_fault(fault);
+  is_bad_data = true;
+  return status;
 }
 
 shape_text tsv_shape_text(int rank, const int64_t *shape) {

@@ -94,6 +94,7 @@ GROWS_PAST(tsv_log_prob_options, 40);
 
 FUNCTION(tsv_version, const char *(void));
 FUNCTION(tsv_last_error, const char *(void));
+FUNCTION(tsv_last_error_is_bad_data, bool(void));
 FUNCTION(tsv_dtype_to_dlpack, DLDataType(tsv_dtype));
 FUNCTION(tsv_dtype_from_dlpack, tsv_dtype(DLDataType));
 FUNCTION(tsv_dtype_name, const char *(tsv_dtype));

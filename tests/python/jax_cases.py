@@ -103,19 +103,31 @@ CASES = {
         lambda x, index: tj.index_select(x, index, 1),
         lambda x, index: jnp.take(x, index, 1),
         lambda s: (normal((2, 4, 3), seed=s), integers(-4, 4, (2, 3), s)),
-        "index_add",
+        "index_select_grad",
     ),
     "index_add": Case(
         lambda x, index, source: tj.index_add(x, index, source, -2, alpha=0.5, negative="skip"),
         lambda x, index, source: x.at[:, jnp.where(index < 0, 4, index)].add(0.5 * source),
         lambda s: (normal((2, 4, 3), seed=s), integers(-2, 4, 6, s), normal((6, 3), seed=s + 9)),
-        "index_select",
+        "index_add_grad",
     ),
     "log_softmax": Case(
         lambda x, mask: jnp.where(mask, 0, tj.log_softmax(x, 1, mask=mask)),
         lambda x, mask: jnp.where(mask, 0, jax.nn.log_softmax(jnp.where(mask, -1e9, x), 1)),
         lambda s: (normal((2, 6, 3), seed=s), flags((6, 1), s)),
         "log_softmax_grad",
+    ),
+    "softmax": Case(
+        lambda x, mask: tj.softmax(x, 1, mask=mask),
+        lambda x, mask: jax.nn.softmax(jnp.where(mask, -1e9, x), 1),
+        lambda s: (normal((2, 6, 3), seed=s), flags((6, 1), s) & (np.arange(6) > 0)[:, None]),
+        "softmax_grad",
+    ),
+    "logsumexp": Case(
+        lambda x, mask: tj.logsumexp(x, (0, 1), mask=mask),
+        lambda x, mask: jax.nn.logsumexp(jnp.where(mask, -1e9, x), (0, 1)),
+        lambda s: (normal((2, 6, 3), seed=s), flags((6, 1), s) & (np.arange(6) > 0)[:, None]),
+        "logsumexp_grad",
     ),
     "target_log_prob": Case(
         our_log_probs,

@@ -22,16 +22,30 @@ LINEAR = {
     "fill a 0-D tensor": (lambda m, x, v: m.masked_fill(x, MASK, v), [(3, 4), ()]),
     "fill one element": (lambda m, x, v: m.masked_fill(x, MASK, v), [(4,), (1,)]),
     "select": (lambda m, x: m.masked_select(x, MASK), [(2, 1, 4)]),
+    "scatter": (lambda m, x, v: m.masked_scatter(x, MASK, v), [(3, 4), (2, 6)]),
     "gather": (lambda m, x: m.index_select(x.T, INDEX, -1), [(3, 2)]),
     "gather by a column": (lambda m, x: m.index_select(x, INDEX[:, None]), [(3, 2)]),
     "add": (lambda m, x, v: m.index_add(x, INDEX, 1, v, 0.5), [(2, 3), (2, 5)]),
     "expand": (lambda m, x: m.expand(x, [2, -1, paddle.to_tensor(4)]), [(3, 1)]),
     "expand to a tensor": (lambda m, x: m.expand(x, paddle.to_tensor([2, 3])), [()]),
 }
-CALLS = LINEAR | {
+SOFTMAXES = {
     "log_softmax": (lambda m, x: m.log_softmax(x, 1), [(2, 9, 3)]),
-    "log_softmax of a cast": (lambda m, x: m.log_softmax(x, dtype="float32"), [(2, 9)]),
+    "softmax": (lambda m, x: m.softmax(x, 1), [(2, 9, 3)]),
+    "logsumexp": (lambda m, x: m.logsumexp(x, [0, -1]), [(2, 9, 3)]),
 }
+CALLS = LINEAR | SOFTMAXES
+CALLS["log_softmax of a cast"] = (lambda m, x: m.log_softmax(x, dtype="float32"), [(2, 9)])
+# Those whose higher derivatives are checked against differences.
+SMOOTH = LINEAR | SOFTMAXES
+SMOOTH["masked softmax"] = (lambda m, x: m.softmax(x.T, 0, mask=MASK), [(4, 3)])
+SMOOTH["target_log_prob"] = (lambda m, x: scores(x), [(3, 4)])
+
+
+def scores(x):
+    options = {"mask": paddle.arange(4) == 1, "temperature": 0.7, "ignore_index": -1}
+    log_prob, entropy, stats = tp.target_log_prob(x, INDEX[:3], entropy=True, **options)
+    return (log_prob + 2 * entropy).sum() / 9 + stats[:2] / 3
 
 
 def leaves(shapes, dtype="float64"):

@@ -13,6 +13,7 @@ from torch.distributed.tensor import Replicate, Shard, distribute_tensor
 from torch.distributed.tensor.debug import CommDebugMode
 
 import tensieve
+import tensieve.torch as tt
 from tensieve.torch import cross_entropy, target_log_prob
 
 ROWS, VOCABULARY, IGNORED = 12, 101, -100
@@ -99,6 +100,50 @@ def check_local_shards(start, end):
             tensieve.synchronize()
 
 
+def check_stats_gradient(start, end):
+    torch.manual_seed(0)
+    logits, weights = torch.randn(ROWS, VOCABULARY).double(), torch.randn(ROWS, 3).double()
+    logits[0, [3, 40, 99]] = 9  # a maximum that the shards share
+
+    def gradient(logits, **options):
+        logits = logits.detach().requires_grad_()
+        stats = target_log_prob(logits, None, temperature=0.7, entropy=True, **options).stats
+        return torch.autograd.grad(stats, logits, weights)[0]
+
+    local = gradient(logits[:, start:end], group=dist.group.WORLD, vocab_start=start)
+    assert_close(local, gradient(logits)[:, start:end])
+
+
+def check_other_calls_on_dtensors(device, world):
+    """Each gives what it does on whole tensors, and those that PyTorch can shard stay sharded."""
+    mesh = init_device_mesh(device, (world,))
+    torch.manual_seed(0)
+    inputs = torch.randn(6, 4), torch.rand(6, 4) < 0.5, torch.tensor([5, 0, 0, 2, 2, 1])
+    stay_sharded = [
+        lambda x, mask, index: tt.masked_fill(x, mask, 2),
+        lambda x, mask, index: tt.masked_fill_(x * 1, mask, 2),
+        lambda x, mask, index: tt.softmax(x, 1, mask=mask),
+        lambda x, mask, index: tt.log_softmax(x, 1),
+        lambda x, mask, index: tt.masked_scatter_(x * 1, mask, x),
+        lambda x, mask, index: tt.index_add_(x * 1, 0, index, x),
+        lambda x, mask, index: tt.copy_(x * 1, x * 3),
+    ]
+    others = [
+        lambda x, mask, index: tt.masked_select(x, mask),
+        lambda x, mask, index: tt.masked_select_padded(x, mask, 5)[0],
+        lambda x, mask, index: tt.masked_scatter(x, mask, x),
+        lambda x, mask, index: tt.index_select(x, 0, index),
+    ]
+    for call in stay_sharded + others:
+        whole = inputs[0].clone().requires_grad_()
+        split = [distribute_tensor(each, mesh, [Shard(0)]) for each in inputs]
+        expected, found = call(whole, *inputs[1:]), call(split[0].requires_grad_(), *split[1:])
+        assert call in others or found.placements == (Shard(0),)
+        for result in (expected, found.full_tensor()):
+            result.sin().sum().backward()
+        assert_close((found.full_tensor(), split[0].grad.full_tensor()), (expected, whole.grad))
+
+
 def check_dtensors(device, rank, world):
     mesh = init_device_mesh(device, (world,))
     logits, target, mask = hard_batch(torch.float32)
@@ -139,7 +184,7 @@ def check_compiled(device, start, end):
         leaf, results = given.detach().requires_grad_(), []
         for function in (compiled, objective):
             loss, stats = function(leaf * 1, target, **options)
-            assert not stats.requires_grad
+            loss = loss + (stats[:, 0] + stats[:, 1].log()).square().mean()
             (gradient,) = torch.autograd.grad(loss, leaf)
             results.append((loss, gradient if options else gradient.to_local()))
         assert_close(*results)
@@ -155,7 +200,9 @@ def main(backend, rank, world, store):
     with torch.device(device):
         for edges in EDGES[world]:
             check_local_shards(edges[rank], edges[rank + 1])
+            check_stats_gradient(edges[rank], edges[rank + 1])
         check_dtensors(device, rank, world)
+        check_other_calls_on_dtensors(device, world)
     if world < 3:
         check_compiled(device, *EDGES[world][0][rank : rank + 2])
     dist.barrier()

@@ -15,6 +15,8 @@ from tensieve.torch import accelerate  # noqa: E402
 REACHED = {
     "log_softmax": {"log_softmax", "log_softmax_backward"},
     "log_softmax.with_dtype": {"log_softmax", "log_softmax_backward"},
+    "softmax": {"softmax", "softmax_backward"},
+    "logsumexp": {"logsumexp"},
     "masked_fill": {"masked_fill"},
     "masked_select": {"masked_select", "masked_scatter"},
     "masked_scatter": {"masked_scatter", "masked_fill", "masked_select"},

@@ -69,8 +69,8 @@ def test_positions_follow_the_signature(call):
 @each_call
 def test_what_is_not_a_tensor_is_named(call):
     for name in call.tensor_names():
-        with pytest.raises(TypeError, match=f"{call.name}: {name}: .*list"):
-            call(**{name: [1, 2]})
+        with pytest.raises(TypeError, match=f"{call.name}: {name}: .*set"):
+            call(**{name: {1, 2}})
 
 
 @each_call

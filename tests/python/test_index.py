@@ -74,10 +74,8 @@ def test_a_bad_index_on_the_cpu_writes_nothing():
 @pytest.mark.parametrize(
     ("change", "error"),
     [
-        ({"index": np.uint8([0] * 256)}, TypeError),
+        ({"index": np.array([False])}, TypeError),
         ({"index": np.float32([0])}, TypeError),
-        ({"index": np.array([[0]])}, ValueError),
-        ({"index": np.array(0)}, ValueError),
         ({"axis": 2}, ValueError),
         ({"axis": -3}, ValueError),
         ({"axis": 2**32}, ValueError),
@@ -173,7 +171,8 @@ def test_the_gradient_of_the_source(kind):
 def test_a_plan_is_a_snapshot_with_its_own_rule(kind):
     index, x = kind.put([2, -1]), kind.put([5, 6, 7])
     plan = tensieve.index_plan(index, 3, negative="skip")
-    assert repr(plan) == "IndexPlan(count=2, size=3)"
+    assert repr(plan) == "IndexPlan(shape=(2,), size=3)"
+    assert plan.count == 2
     assert kind.owns(plan.data)
     tensieve.fill(index, 0)
     kind.check(tensieve.index_select(x, plan, negative="wrap"), [7, 0])
@@ -187,7 +186,7 @@ def test_a_plan_fits_one_size(kind):
     with pytest.raises(ValueError, match="plan has size 3, but the axis has 4"):
         tensieve.index_select(kind.full(4, 1), plan)
     with kind.raises_late(ValueError, match="plan"):
-        tensieve.index_select(kind.full(4, 1), tensieve.IndexPlan(plan.data, 2, 4))
+        tensieve.index_select(kind.full(4, 1), tensieve.IndexPlan(plan.data, (2,), 4))
     with pytest.raises(ValueError, match="count 2 and size 4"):
         tensieve.index_plan(index, 4, out=plan)
     with pytest.raises(TypeError, match="IndexPlan"):

@@ -1,5 +1,6 @@
 """tensieve.jax: types, edges, memory and errors."""
 
+import contextlib
 import runpy
 from pathlib import Path
 
@@ -196,6 +197,75 @@ def test_inplace_backward_reuses_the_logits_and_harms_nothing():
     assert_close(logits, normal((4, 3)), 0)
 
 
+@pytest.mark.parametrize("leading", [(512,), (8, 64)])
+def test_inplace_backward_holds_the_logits_of_a_product_once(platform, leading):  # noqa: F811
+    def loss(hidden, weight, target):
+        return tj.target_log_prob(hidden @ weight.T, target, inplace_backward=True).log_prob.sum()
+
+    shapes = ((*leading, 32), "float32"), ((4096, 32), "float32"), (leading, "int32")
+    # For the weight's gradient over two leading axes, XLA's CPU product makes a transposed copy.
+    wanted = 0 if platform == "cpu" and len(leading) > 1 else (0, 1)
+    assert memory_of(jax.grad(loss, wanted), *shapes).temp_size_in_bytes < 1.5 * 512 * 4096 * 4
+
+
+def test_a_forward_derivative_at_a_bad_target_is_not_a_number(platform):  # noqa: F811
+    derivative = jax.jit(jax.jacfwd(lambda x: tj.target_log_prob(x, 7).log_prob))
+    if platform == "cpu":
+        with pytest.raises(jax.errors.JaxRuntimeError, match="is 7"):
+            derivative(jnp.zeros(3)).block_until_ready()
+        return
+    with contextlib.suppress(jax.errors.JaxRuntimeError):  # A later kernel may find the error.
+        assert np.isnan(derivative(jnp.zeros(3))).all()
+    with contextlib.suppress(IndexError):
+        tensieve.synchronize()
+
+
+@pytest.mark.parametrize("row", [[1, 2, np.finfo("float32").min], [3e38, 3e38, -3e38]])
+@pytest.mark.parametrize("part", ["log_prob", "entropy", "stats"])
+def test_the_derivatives_of_extreme_logits_agree(row, part):
+    def score(x):
+        return getattr(tj.target_log_prob(x, 1, temperature=0.7, entropy=True), part).sum()
+
+    x = np.float32(row)
+    reverse, forward, second = jax.jit(
+        lambda x: (jax.grad(score)(x), jax.jacfwd(score)(x), jax.hessian(score)(x))
+    )(x)
+    assert np.isfinite(reverse).all()
+    assert np.isfinite(second).all()
+    assert_close(forward, reverse)
+
+
+def test_a_plan_stands_in_for_the_index():
+    x, index = normal((2, 4)), integers(-2, 4, (2, 3))
+
+    def loss(x, index):
+        rows = tj.index_select(x, index, 1, negative="skip")
+        return jnp.sin(tj.index_add(x, index, rows, 1, alpha=2, negative="skip")).sum()
+
+    both = jax.jit(jax.vmap(jax.value_and_grad(loss), (0, None)))
+    plan, batch = tj.index_plan(index, 4, negative="skip"), np.stack([x, -x])
+    assert_close(both(batch, plan), both(batch, index), 0)
+    inside = jax.jit(lambda x, index: loss(x, tj.index_plan(index, 4, negative="skip")))
+    assert_close(inside(x, index), jax.jit(loss)(x, index), 0)
+    with pytest.raises(ValueError, match="size 4, but the axis has 2"):
+        tj.index_select(x, plan)
+
+
+def test_a_plan_is_refused_on_another_kind_of_device(platform):  # noqa: F811
+    if platform == "cpu":
+        pytest.skip("it takes two kinds of device")
+    plan, cpu = tj.index_plan(np.int32([1, 0]), 2), jax.devices("cpu")[0]
+    with pytest.raises(jax.errors.JaxRuntimeError, match="plan"):
+        tj.index_select(*jax.device_put((np.ones(2), plan), cpu)).block_until_ready()
+
+
+def test_logsumexp_takes_what_that_of_jax_does():
+    x, where = normal((3, 4)), np.arange(4) != 2
+    for options in [{}, {"axis": ()}, {"axis": [1, 0], "keepdims": True}, {"b": 2.0}]:
+        assert_close(*(m.logsumexp(x, where=where, **options) for m in (tj, jax.nn)))
+    assert tj.logsumexp(3.0) == 3
+
+
 X, INDEX = np.zeros((2, 3), "float32"), np.int32([0, 1])
 
 
@@ -250,10 +320,10 @@ def test_a_late_error_cannot_pass_unseen(platform):  # noqa: F811
         pytest.skip("the CPU finds no error late")
     script = """
         import jax, pytest, tensieve, tensieve.jax as tj
-        assert tj.index_select(jax.numpy.ones(3), 5) == 0
+        assert jax.numpy.isnan(tj.index_select(jax.numpy.ones(3), 5))
         with pytest.raises(IndexError, match="5"):
             tensieve.synchronize()
-        assert tj.index_select(jax.numpy.ones(3), 6) == 0
+        assert jax.numpy.isnan(tj.index_select(jax.numpy.ones(3), 6))
     """
     assert "an error was never raised: index_select" in run_script(script).stderr
 

@@ -145,7 +145,7 @@ def test_padded_selection(kind, size):
 
 
 def test_a_negative_size(kind):
-    with pytest.raises(ValueError, match="negative"):
+    with pytest.raises(ValueError, match="size is -1"):
         tensieve.masked_select_padded(kind.full(1, 0), kind.put([True]), -1)
 
 

@@ -14,8 +14,8 @@ from kinds import normal
 from paddle_cases import (
     CALLS,
     INDEX,
-    LINEAR,
     MASK,
+    SMOOTH,
     amp,
     assert_close,
     leaves,
@@ -31,6 +31,9 @@ class Theirs:
     masked_select = staticmethod(paddle.masked_select)
     index_add = staticmethod(paddle.index_add)
     expand = staticmethod(paddle.expand)
+    masked_scatter = staticmethod(paddle.masked_scatter)
+    softmax = staticmethod(paddle.nn.functional.softmax)
+    logsumexp = staticmethod(paddle.logsumexp)
     log_softmax = staticmethod(paddle.nn.functional.log_softmax)
 
     @staticmethod
@@ -69,9 +72,9 @@ def test_the_gradient_of_one_of_two_recording_inputs(name):
     assert_close([each.grad / 2 for each in inputs], expected)
 
 
-@pytest.mark.parametrize("name", LINEAR)
+@pytest.mark.parametrize("name", SMOOTH)
 def test_second_derivatives_match_differences(name):
-    call, shapes = LINEAR[name]
+    call, shapes = SMOOTH[name]
     *others, x = leaves(shapes)
 
     def gradient(x, **options):
@@ -83,9 +86,9 @@ def test_second_derivatives_match_differences(name):
     assert_close(found, [(gradient(x + step) - gradient(x - step)) / 2e-5])
 
 
-@pytest.mark.parametrize("name", LINEAR)
+@pytest.mark.parametrize("name", SMOOTH)
 def test_third_derivatives_match_differences(name):
-    call, shapes = LINEAR[name]
+    call, shapes = SMOOTH[name]
     inputs = leaves(shapes)
     directions = [paddle.to_tensor(normal(shape, "float64", seed=9)) for shape in shapes]
 
@@ -103,12 +106,54 @@ def test_third_derivatives_match_differences(name):
     assert_close([derivative(3, inputs)], [(ahead - behind) / 2e-5])
 
 
-def test_the_softmaxes_refuse_a_second_derivative():
-    (x,) = leaves([(2, 3)])
-    for out in (tp.log_softmax(x), tp.target_log_prob(x, INDEX[:2]).log_prob):
-        with pytest.raises(OSError, match="no second derivative"):  # Paddle wraps the error.
-            paddle.grad(out.sum(), x, create_graph=True)
-    assert paddle.is_grad_enabled()
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda x: tp.expand(x, [1]),
+        lambda x: tp.masked_fill(x, paddle.to_tensor([False]), 0),
+        lambda x: tp.masked_select(x, paddle.to_tensor([True])),
+        lambda x: tp.index_select(x, paddle.to_tensor([0])),
+        lambda x: tp.index_add(paddle.zeros([1]), paddle.to_tensor([0]), 0, x),
+    ],
+)
+def test_the_derivatives_of_a_result_that_is_used_several_times(call):
+    x = paddle.to_tensor([2.0], stop_gradient=False)
+    y, found = call(x), []
+    derivative = y * y * y
+    for _ in range(3):
+        (derivative,) = paddle.grad(derivative, x, create_graph=True)
+        found.append(derivative.item())
+    assert found == [12, 12, 6]
+
+
+def test_stats_have_a_gradient():
+    def ours(x):
+        stats = tp.target_log_prob(x, INDEX[:3].abs(), temperature=2).stats
+        return (stats[:, 0] / 2 + stats[:, 1].log()) + 0 * x[:, 0]
+
+    inputs = leaves([(3, 4)])
+    theirs = value_and_gradients(lambda x: paddle.logsumexp(x / 2, 1), inputs)
+    assert_close(value_and_gradients(ours, inputs), theirs)
+
+
+def test_a_plan_stands_in_for_the_index():
+    plan, inputs = tensieve.index_plan(INDEX, 3), leaves([(2, 3), (2, 5)])
+
+    def both(index):
+        return lambda x, value: tp.index_select(tp.index_add(x, index, 1, value, 2), index, -1)
+
+    assert_close(*(value_and_gradients(both(index), inputs) for index in (plan, INDEX)), 0)
+    with pytest.raises(ValueError, match="size 3, but the axis has 2"):
+        tp.index_select(inputs[0], plan)
+
+
+def test_a_padded_selection():
+    (x,) = leaves([(3, 4)])
+    values, count = tp.masked_select_padded(x, MASK, 12, 7)
+    selected = x[MASK]
+    assert count.item() == len(selected)
+    assert values.tolist() == [*selected.tolist(), *[7] * (12 - len(selected))]
+    assert_close(paddle.grad(values.sin().sum(), x), paddle.grad(selected.sin().sum(), x))
 
 
 @pytest.mark.parametrize("used", [("log_prob",), ("entropy",), ("log_prob", "entropy")])
@@ -119,7 +164,6 @@ def test_target_log_prob(used):
     def ours(x):
         options = {"mask": mask, "temperature": temperature, "ignore_index": -100, "entropy": True}
         scores = tp.target_log_prob(x, target, **options)
-        assert scores.stats.stop_gradient
         return paddle.stack([getattr(scores, part) for part in used])
 
     def theirs(x):
@@ -134,7 +178,6 @@ def test_target_log_prob(used):
 
 def test_target_log_prob_without_a_target():
     (x,) = leaves([(3, 4)])
-    assert tp.target_log_prob(x, None).stats.stop_gradient
     scores = tp.target_log_prob(x, None, entropy=True)
     y = Theirs.log_softmax(x)
     assert scores.log_prob is None
@@ -263,8 +306,9 @@ def test_a_second_pass_through_a_call_raises():
     for loss in (out.sum() for out in outs):
         assert_close(*(paddle.grad(loss, x, retain_graph=True) for _ in range(2)))
         loss.backward(retain_graph=True)
-        with pytest.raises(OSError, match="has freed this call"):
+        with pytest.raises(OSError, match="has freed this call") as caught:
             loss.backward()
+        assert "paddle.grad" not in str(caught.value)  # It would crash now.
 
 
 def test_a_mask_or_index_cast_from_a_recording_tensor():
@@ -294,6 +338,8 @@ def test_an_error_leaves_gradients_on():
         tp.index_select(x, INDEX + 1)
     with pytest.raises(ValueError, match="index_add"):
         tp.index_add(x, INDEX, 0, x)
+    with pytest.raises(ValueError, match="value has shape"):
+        tp.index_add(x, INDEX, 0, x[:1])
     with pytest.raises(TypeError, match="mask has type list"):
         tp.masked_fill(x, [True], 0)
     assert paddle.is_grad_enabled()

@@ -16,7 +16,7 @@ def device(request):
 
 
 class Untouched(torch.Tensor):
-    """Its results are plain tensors, but come from the dispatcher and not the direct allocators."""
+    """Its results are plain tensors."""
 
     __torch_function__ = torch._C._disabled_torch_function_impl
 
@@ -173,25 +173,13 @@ def test_a_version_without_the_exchange_table():
     """)
 
 
-def test_an_interrupt_while_allocating_is_raised():
-    run_script("""
-        import pytest, torch, tensieve
-
-        def interrupted(*_):
-            raise KeyboardInterrupt
-
-        torch._C._dynamo.guards._empty_strided_cpu = interrupted
-        with pytest.raises(KeyboardInterrupt):
-            tensieve.contiguous(torch.ones(2))
-    """)
-
-
-def test_an_interrupt_while_vetting_is_raised():
+@pytest.mark.parametrize("step", [torch.Tensor.new_empty, torch.Tensor.requires_grad.__get__])
+def test_an_interrupt_while_allocating_or_vetting_is_raised(step):
     interrupts = [KeyboardInterrupt]
 
     class Interrupted(torch.overrides.TorchFunctionMode):
         def __torch_function__(self, function, types, arguments=(), options=None):
-            if function == torch.Tensor.requires_grad.__get__ and interrupts:
+            if function == step and interrupts:
                 raise interrupts.pop()
             return function(*arguments, **options or {})
 

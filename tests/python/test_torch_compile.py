@@ -166,10 +166,14 @@ def test_a_trace_holds_no_constant_and_can_be_differentiated(device, tracer):
 
 @pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning", "ignore:.*torch.jit.*deprecated")
 @pytest.mark.parametrize("tracer", ["jit.trace", "make_fx"])
-def test_a_plan_is_not_made_where_it_would_become_a_constant(tracer):
-    def program(x, index):
-        return tt.index_select(x, 0, tensieve.index_plan(index, 3))
-
+@pytest.mark.parametrize(
+    "program",
+    [
+        lambda x, index: tt.index_select(x, 0, tensieve.index_plan(index, 3)),
+        lambda x, index: x[0] + tensieve.index_select(x, index),
+    ],
+)
+def test_a_plain_call_is_not_made_where_it_would_become_a_constant(tracer, program):
     with pytest.raises(RuntimeError, match="constant"):
         TRACERS[tracer](program, (torch.ones(3), torch.tensor([0, 2])))
 
@@ -196,9 +200,13 @@ def test_opcheck_of_every_operator(device):
         with_gradients(program, floats, others)
         with torch.no_grad():
             program(*floats, *others)
+            # Only a compiled backward pass uses this one.
+            gradient = torch.ops.tensieve.target_log_prob_grad.default
+            torch.ops.tensieve.target_log_prob_grad_(*calls.first[gradient])
     registered = [name for name in torch._C._dispatch_get_all_op_names() if "tensieve::" in name]
     assert sorted(op.name() for op in calls.first) == sorted(registered)
 
+    del calls.first[torch.ops.tensieve.refuse_overlap.default]  # It has no result to check.
     for op, arguments in calls.first.items():
         for formal, argument in zip(op._schema.arguments, arguments, strict=True):
             is_float = torch.is_tensor(argument) and argument.is_floating_point()

@@ -2,6 +2,7 @@
 
 # ruff: noqa: E402
 
+import re
 import weakref
 
 import pytest
@@ -45,7 +46,9 @@ def test_gradcheck_and_gradgradcheck(device, name):
     assert gradgradcheck(CASES[name].ours, inputs, check_fwd_over_rev=forward, **options)
 
 
-@pytest.mark.parametrize("name", [name for name in OPERATIONS if name != "log_softmax"])
+@pytest.mark.parametrize(
+    "name", [name for name in OPERATIONS if not re.search("softmax|exp", name)]
+)
 def test_complex_gradients_through_conjugate_views(device, name):
     ours, theirs, _ = case = CASES[name]
     floats, others = case.inputs(device, torch.complex128)
@@ -130,7 +133,7 @@ def test_a_write_that_autograd_forbids_is_refused_first(device):
         (leaf.detach().unbind()[0], "view"),
         (torch.no_grad()(lambda x: x[0])(leaf * 1), "view"),
     ]:
-        # A double needs a cast, so it takes another route. A number records only if `x` does.
+        # A double needs a cast. A number records only if `x` does.
         for value in [one, one.double(), 1] if x.requires_grad else [one, one.double()]:
             with pytest.raises(RuntimeError, match=reason):
                 tt.fill_(x, value)
@@ -196,7 +199,7 @@ def test_one_input_alone_needs_a_gradient(device, name, wanted):
     assert_close(found, expected)
 
 
-def test_counts_and_stats_have_no_gradient(device):
+def test_only_counts_have_no_gradient(device):
     x = torch.randn(2, 3, device=device, requires_grad=True)
     values, count = tt.masked_select_padded(x, x > 0, 4)
     assert values.requires_grad
@@ -205,7 +208,7 @@ def test_counts_and_stats_have_no_gradient(device):
         for entropy in (False, True):
             results = tt.target_log_prob(x, target, entropy=entropy)
             recorded = [each is not None and each.requires_grad for each in results]
-            assert recorded == [target is not None, entropy, False]
+            assert recorded == [target is not None, entropy, True]
 
 
 def test_a_recorded_call_within_another_leaks_nothing(device):

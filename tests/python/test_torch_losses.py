@@ -30,7 +30,7 @@ def test_shifted_logits_with_entropy_and_temperature(device, dtype, inplace):
     temperature = torch.tensor([[0.7], [1.5]], device=device)
     weights = torch.randn(2, 2, 4, device=device)
 
-    log_prob, entropy, stats = target_log_prob(
+    log_prob, entropy, _ = target_log_prob(
         (leaf * 1)[:, :-1], target, temperature=temperature, entropy=True, inplace_backward=inplace
     )
     (weights[0] * log_prob + weights[1] * entropy).sum().backward()
@@ -42,7 +42,6 @@ def test_shifted_logits_with_entropy_and_temperature(device, dtype, inplace):
     torch.testing.assert_close(log_prob, exact_log_prob.float())
     torch.testing.assert_close(entropy, exact_entropy.float())
     torch.testing.assert_close(leaf.grad, exact_leaf.grad.to(dtype))
-    assert not stats.requires_grad
 
 
 @pytest.mark.parametrize("output", ["log_prob", "entropy"])

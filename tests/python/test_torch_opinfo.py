@@ -25,6 +25,7 @@ FUNCTIONS = {
     "index_add_": ("index_add", "index_add"),
     "index_select": ("index_select", "index_select"),
     "log_softmax": ("log_softmax", "log_softmax"),
+    "softmax": ("softmax", "softmax"),
     "contiguous": ("contiguous", "contiguous"),
     "fill_": ("fill", "fill"),
 }
@@ -72,7 +73,7 @@ def outcome(function, sample, in_place):
 
 
 def tolerance(name, dtype):
-    if not name.startswith(("log_softmax", "index_add")):
+    if not name.startswith(("log_softmax", "softmax", "index_add")):
         return {"rtol": 0, "atol": 0}
     # PyTorch rounds 16-bit numbers at each step, where the library rounds once.
     short = dtype in (torch.float16, torch.bfloat16)

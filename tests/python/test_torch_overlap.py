@@ -89,12 +89,13 @@ def test_a_trace_is_refused_before_the_value_needs_a_gradient(name):
         torch.jit.trace(run, (torch.zeros(4), torch.tensor(2.0)), check_trace=False)
 
 
+@pytest.mark.parametrize("route", ["eager", "compiled"])
 @pytest.mark.parametrize("name", WRITES)
-def test_samples_that_overlap_each_other_are_left_alone(name):
+def test_samples_that_overlap_each_other_are_left_alone(name, route):
     x, value = torch.zeros(7), torch.tensor(2.0, requires_grad=True)
     write = torch.vmap(program(WRITES[name], lambda sample: sample.view(3, 2)), (0, None))
     with pytest.raises(RuntimeError, match="overlap itself"):
-        write(x.unfold(0, 6, 1), value)
+        ROUTES[route](lambda x, value: write(x.unfold(0, 6, 1), value))(x, value)
     assert not x.any()
 
 

@@ -67,6 +67,15 @@ ODD_CALLS = [
     lambda t, x, i: t.log_softmax(x[0, 0], -1),
     lambda t, x, i: t.log_softmax(x.long(), 0),
     lambda t, x, i: t.log_softmax(x, 0, torch.bfloat16),
+    lambda t, x, i: t.softmax(x, 2),
+    lambda t, x, i: t.softmax(x[0, 0], -1),
+    lambda t, x, i: t.logsumexp(x, 2),
+    lambda t, x, i: t.logsumexp(x, (1, -1)),
+    lambda t, x, i: t.logsumexp(x, (0, 1), True),
+    lambda t, x, i: t.logsumexp(x[0, 0], 0, True),
+    lambda t, x, i: t.logsumexp(x[:, :0], 1),
+    lambda t, x, i: t.logsumexp(x.long(), 0),
+    lambda t, x, i: t.index_add(x, 0, i, x[:, :1]),
     lambda t, x, i: t.masked_fill(x, i > 0, 1),
     lambda t, x, i: t.masked_fill(x, x.byte(), 1),
     lambda t, x, i: t.masked_fill_(x[0], x > 2, 1),
@@ -207,6 +216,7 @@ def test_devices_mix_only_where_pytorch_allows():
 def test_neither_importing_nor_eager_calls_load_the_compiler():
     run_script("""
         import sys, torch, tensieve.torch
+        tensieve.torch.softmax(torch.ones(2, requires_grad=True), 0).sum().backward()
         with torch.device("cpu"):
             tensieve.torch.log_softmax(torch.ones(2, requires_grad=True), 0).sum().backward()
         assert "torch._dynamo" not in sys.modules

@@ -1,7 +1,6 @@
 """One call of each function of tensieve.torch, beside the same thing in PyTorch."""
 
 from collections.abc import Callable
-from functools import partial
 from typing import NamedTuple
 
 import pytest
@@ -10,8 +9,6 @@ from torch.nn import functional
 
 import tensieve
 import tensieve.torch as tt
-from tensieve.torch import _copy, _index, _log_prob, _mask, _softmax
-from tensieve.torch._operator import Operator
 
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)]
 
@@ -53,16 +50,26 @@ def padded(x, mask, size, fill):
     return torch.where(mask.flatten()[places], x.flatten()[places], fill)
 
 
+def last_column(mask):
+    return mask & (torch.arange(4, device=mask.device) == 3)
+
+
+def hidden(x, mask):
+    return x.masked_fill(last_column(mask), -1e4)
+
+
 def scored(x, mask, index):
-    options = {"mask": mask & (torch.arange(4, device=x.device) == 3), "temperature": 0.7}
-    log_prob, entropy, _ = tt.target_log_prob(x, index[:3], entropy=True, **options)
-    return log_prob + 2 * entropy
+    options = {"mask": last_column(mask), "temperature": 0.7}
+    log_prob, entropy, stats = tt.target_log_prob(x, index[:3], entropy=True, **options)
+    return log_prob + 2 * entropy + 3 * stats[:, 0] + 4 * stats[:, 1] + 5 * stats[:, 2]
 
 
 def scored_by_pytorch(x, mask, index):
-    table = (x / 0.7).masked_fill(mask & (torch.arange(4, device=x.device) == 3), -1e4)
-    table = table.log_softmax(-1)
-    return table.gather(1, index[:3, None])[:, 0] - 2 * (table.exp() * table).sum(-1)
+    peak = hidden(x, mask).amax(-1, keepdim=True)
+    z = (hidden(x, mask) - peak) / 0.7
+    table = z.log_softmax(-1)
+    stats = 3 * peak[:, 0] + 4 * z.exp().sum(-1) + 5 * (z * z.exp()).sum(-1)
+    return table.gather(1, index[:3, None])[:, 0] - 2 * (table.exp() * table).sum(-1) + stats
 
 
 OPERATIONS = {
@@ -83,6 +90,21 @@ OPERATIONS = {
     "index_select": same(lambda t, x, m, i: t.index_select(x, -1, i), (2, 3)),
     "index_add": same(lambda t, x, s, m, i: t.index_add(x, 0, i, s, alpha=-1.5), (3, 2), (5, 2)),
     "log_softmax": same(lambda t, x, m, i: t.log_softmax(x, 0), (3, 4)),
+    "log_softmax-mask": Case(
+        lambda x, m, i: tt.log_softmax(x, 1, mask=last_column(m)).masked_fill(last_column(m), 0),
+        lambda x, m, i: hidden(x, m).log_softmax(1).masked_fill(last_column(m), 0),
+        [(3, 4)],
+    ),
+    "softmax": Case(
+        lambda x, m, i: tt.softmax(x, 2, mask=last_column(m)),
+        lambda x, m, i: hidden(x, m).softmax(2),
+        [(2, 3, 4)],
+    ),
+    "logsumexp": Case(
+        lambda x, m, i: tt.logsumexp(x, (0, -1), mask=last_column(m)),
+        lambda x, m, i: hidden(x, m).logsumexp((0, -1)),
+        [(2, 3, 4)],
+    ),
     "contiguous": same(lambda t, x, m, i: t.contiguous(x.T), (3, 4)),
     "masked_fill_": in_view(lambda t, x, v, m, i: t.masked_fill_(x, m, v), ()),
     "masked_scatter_": in_view(lambda t, x, s, m, i: t.masked_scatter_(x, m, s), (6,)),
@@ -109,26 +131,14 @@ def with_gradients(function, floats, others):
     return result, *torch.autograd.grad(result, floats, weights.to(result.dtype))
 
 
-def quick_routes():
-    """The operator, the attribute and the library's function of each quick route."""
-    for module in (_copy, _index, _log_prob, _mask, _softmax):
-        for operator in vars(module).values():
-            for attribute in ("quick", "quick_in_place"):
-                if isinstance(operator, Operator) and hasattr(operator, attribute):
-                    yield operator, attribute, operator.route.function
-
-
 def count_kernels(monkeypatch, name):
-    """A list that grows with each call of the library's `name` that succeeds, by any route."""
-    calls = []
+    """A list that grows with each call of the library's `name` that succeeds."""
+    calls, function = [], getattr(tensieve._native, name)
 
-    def counted(function, *arguments, **options):
+    def counted(*arguments, **options):
         result = function(*arguments, **options)
-        if result is not None:
-            calls.append(name)
+        calls.append(name)
         return result
 
-    quick = [(owner, attribute) for owner, attribute, called in quick_routes() if called == name]
-    for owner, attribute in [(tensieve._native, name), *quick]:
-        monkeypatch.setattr(owner, attribute, partial(counted, getattr(owner, attribute)))
+    monkeypatch.setattr(tensieve._native, name, counted)
     return calls

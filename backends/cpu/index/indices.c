@@ -19,7 +19,7 @@ tsv_status ISA(open_indices)(const tsv_call *call, const tsv_indices *given, ind
   if (!given->grouped) return TSV_OK;
 
   const grouping_header *header = (const grouping_header *)index->values;
-  if (header->count != given->count || header->size != given->size)
+  if (~header->inverted_count != given->count || header->size != given->size)
     return call->report(
         &(tsv_fault){call->operation, TSV_FAULT_PLAN, given->count, 0, given->size});
   const int64_t *targets = (const int64_t *)(header + 1);
@@ -135,6 +135,6 @@ tsv_status ISA(index_group)(const tsv_call *call, const void *untyped) {
   snapshot work = {&index, (uint64_t *)(header + 1)};
   TSV_TRY(ISA(sort_indices)(call, &index, (entry *)(work.targets + index.count)));
   tsv_cpu_parallel(call, index.count, 2 * sizeof(int64_t), take_snapshot, &work);
-  *header = (grouping_header){index.count, plan->index.size};
+  *header = (grouping_header){~index.count, plan->index.size};
   return TSV_OK;
 }

@@ -20,9 +20,11 @@ typedef struct entry {
   uint64_t target, position;
 } entry;
 
-/* A grouping is this, then the targets in the index's order, then the entries sorted by target. */
+/* A grouping is this, then the targets in the index's order, then the entries sorted by target.
+ * The count's bits are inverted, unlike an accelerator's, so that each refuses the other's plans.
+ */
 typedef struct grouping_header {
-  int64_t count, size;
+  int64_t inverted_count, size;
 } grouping_header;
 
 typedef struct bounds {

@@ -11,28 +11,6 @@ from typing import Any, NamedTuple
 Shape = tuple[int, ...]
 
 
-class Sign(NamedTuple):
-    """An attribute, of `owner` or else of the tensor, that seldom is anything but `usual`."""
-
-    owner: object
-    attribute: str
-    usual: object
-    # Gives False while an unusual value does no harm.
-    matters: Callable[[], bool] | None = None
-
-
-class Shortcut(NamedTuple):
-    """Allocators of (shape, strides, type), which the extension calls with no Python frame."""
-
-    on_cpu: Callable[[Shape, Any, Any], Any]
-    on_current_gpu: Callable[[Shape, Shape, Any], Any] | None
-    current_gpu: Callable[[], int] | None
-    # Has the framework's types as attributes, under the library's names.
-    types: object
-    # With this, `on_cpu` takes (shape, type, host) instead.
-    host: object = None
-
-
 class Framework(NamedTuple):
     """The extension reads these fields by position."""
 
@@ -48,24 +26,22 @@ class Framework(NamedTuple):
     empty: Callable[[Any, Shape, str | None, int, int], Any] | None = None
     # The address of a device's current stream. Without it, the default stream is used.
     stream: Callable[[int], int] | None = None
-    # Quick tests for a tensor that needs `vet`: at most two signs that a float records a gradient,
-    # and a predicate. With the latter, one that is complex or has no address always needs it.
-    signs: tuple[Sign, ...] = ()
-    is_lazy: Callable[[Any], bool] | None = None
-    # (tensor, whether it is written): raises, or gives a tensor whose memory holds its values.
-    vet: Callable[[Any, bool], Any] | None = None
-    # Told of each tensor that was written through `out`, in a tuple of one.
-    mark_written: Callable[[tuple[Any]], None] | None = None
+    # Raises for a tensor that it is not safe to export.
+    before_export: Callable[[Any], None] | None = None
+    # (tensor, whether it is written, the bytes from its first element to the end of its last):
+    # raises, or gives a tensor whose memory holds its values.
+    vet: Callable[[Any, bool, int], Any] | None = None
+    # Raises where no call must be made, or gives the framework's number of CPU threads.
+    before_call: Callable[[], int] | None = None
+    # Told of each tensor that was written through `out`.
+    mark_written: Callable[[Any], None] | None = None
     # (host tensor, device tensor): told of each copy that was queued between the two.
     keep_alive: Callable[[Any, Any], None] | None = None
+    # Widens integers on their device, with no wait. A value that int64 cannot hold becomes its
+    # largest, which is out of any range. Without this, NumPy does it on the host.
+    as_int64: Callable[[Any], Any] | None = None
     # Whether `empty` draws on a stream-ordered pool, and so should supply scratch too.
     pools_memory: bool = True
-    # Tried before `empty`, which is left to explain any failure.
-    shortcut: Shortcut | None = None
-    # Raises where an index plan must not be made.
-    before_plan: Callable[[], None] | None = None
-    # What must hold of a tensor for `exchange` to read it safely. The others go to `export`.
-    exchange_needs: tuple[Callable[[Any], bool], ...] = ()
 
 
 _MODULES = {

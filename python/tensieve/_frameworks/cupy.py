@@ -25,5 +25,13 @@ def _stream(device: int) -> int:
     return int(cupy.cuda.get_current_stream(device).ptr)
 
 
+def _as_int64(array: Any) -> Any:
+    if array.dtype == cupy.uint64:
+        array = cupy.minimum(array, cupy.uint64(2**63 - 1))
+    return array.astype(cupy.int64)
+
+
 def describe(kind: type) -> Framework:
-    return Framework(export=_export, dtype_name=dtype_name, empty=_empty, stream=_stream)
+    return Framework(
+        export=_export, dtype_name=dtype_name, empty=_empty, stream=_stream, as_int64=_as_int64
+    )

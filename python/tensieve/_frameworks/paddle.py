@@ -5,51 +5,43 @@ from typing import Any
 
 import paddle
 
-from . import Framework, Shape, Shortcut, Sign
+from . import Framework, Shape
+from . import paddle_compat as compat
 
 _CUDA = 2  # DLPack's device type.
 _MAX_RANK = 9
 _HOST = paddle.CPUPlace()
-_ops: Any = paddle._C_ops
-_core: Any = paddle.base.libpaddle
-# Paddle's DLPack exchange table crashes on any other tensor.
-_IN_MEMORY = (_core.eager.Tensor.is_dense, _core.eager.Tensor._is_dense_tensor_hold_allocation)
 
-# paddle.jit.to_static would translate even the functions that the extension calls, and fail.
-_core.eval_frame_skip_file_prefix((f"{Path(__file__).parents[1]}/",))
+compat.skip_translation((f"{Path(__file__).parents[1]}/",))
 
 
 def _dtype_name(dtype: object) -> str:
     return str(dtype).removeprefix("paddle.")
 
 
-def place_of(device_type: int, device: int) -> Any:
-    return paddle.CUDAPlace(device) if device_type == _CUDA else _HOST
-
-
 def _empty(like: Any, shape: Shape, dtype: str | None, device_type: int, device: int) -> Any:
     if len(shape) > _MAX_RANK:
         raise ValueError(f"a result has rank {len(shape)}, but Paddle allows at most {_MAX_RANK}")
-    place = place_of(device_type, device)
-    # What paddle.empty calls, after checks that cost as much again.
-    return _ops.empty(shape, getattr(paddle, dtype) if dtype else like.dtype, place)
+    place = paddle.CUDAPlace(device) if device_type == _CUDA else _HOST
+    return paddle.empty(shape, getattr(paddle, dtype) if dtype else like.dtype, device=place)
 
 
-def _export(tensor: Any) -> object:
-    if not all(holds(tensor) for holds in _IN_MEMORY):
+def _stream(device: int) -> int:
+    return int(paddle.device.current_stream(paddle.CUDAPlace(device)).stream_base.cuda_stream)
+
+
+def _require_memory(tensor: Any) -> None:
+    if not (tensor.is_dense() and compat.holds_memory(tensor)):
         raise TypeError(
             "only a dense tensor in memory can be read, not one that is sparse, distributed, "
             "uninitialised or cleared"
         )
-    return tensor.get_tensor()._to_dlpack()
 
 
-def _stream(device: int) -> int:
-    return int(_core._get_current_raw_stream(device))
-
-
-def _vet(tensor: Any, written: bool) -> Any:
-    if not tensor.stop_gradient and paddle.is_grad_enabled():
+def _vet(tensor: Any, written: bool, span: int) -> Any:
+    # A mask or an index that was cast from a recording tensor claims to record too.
+    records = not tensor.stop_gradient and paddle.is_grad_enabled()
+    if records and (tensor.is_floating_point() or tensor.is_complex()):
         raise RuntimeError(
             "the tensor is recording a gradient, which would be lost; use tensieve.paddle, "
             "paddle.no_grad() or detach()"
@@ -57,20 +49,14 @@ def _vet(tensor: Any, written: bool) -> Any:
     return tensor
 
 
-def _mark_written(tensors: tuple[Any]) -> None:
-    tensors[0]._bump_inplace_version()
-
-
-def describe(kind: type) -> Framework:
+def describe(kind: Any) -> Framework:
     return Framework(
-        export=_export,
+        export=lambda tensor: tensor.detach().__dlpack__(),
         exchange=getattr(kind, "__dlpack_c_exchange_api__", None),
-        exchange_needs=_IN_MEMORY,
         dtype_name=_dtype_name,
         empty=_empty,
         stream=_stream,
-        signs=(Sign(None, "stop_gradient", True, paddle.is_grad_enabled),),
+        before_export=_require_memory,
         vet=_vet,
-        mark_written=_mark_written,
-        shortcut=Shortcut(_ops.empty, None, None, paddle, _HOST),
+        mark_written=compat.count_write,
     )

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from jax.typing import ArrayLike
 
 from .._devices import kernels
-from ._kernel import Shape
+from .._ops import Shape
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 

@@ -1,113 +1,30 @@
-"""Token log-probabilities. The value and the gradient are the library's, as in log-softmax."""
+"""Token log-probabilities."""
 
 import math
 import numbers
 import operator
-from dataclasses import replace
-from functools import partial
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 
+from .._ops.log_prob import TargetLogProb, TargetLogProbGrad
 from .._types import LogProbs
 from ._arguments import aligned, as_floats, as_indices, as_mask, compiled
-from ._kernel import Arrays, Call, Kernel, Options, Spec, broadcast_zero, jvp_of
-from ._softmax import Derivative, Tangent, as_result, computing_type
+from ._custom_call import Kernel
+from ._primitive import JAX, call
 
 _NAME = "target_log_prob"
 
 
-def _scores(
-    options: Options, logits: jax.Array, target: Any, mask: Any, temperature: Any
-) -> list[jax.Array]:
-    """Has the derivatives of (log_prob, entropy, stats), though not their values at the edges."""
-    left_out = jnp.zeros((), bool) if mask is None else mask.astype(bool)
-    if target is not None and options.ignore_index is not None:
-        left_out |= (target == options.ignore_index)[..., None]
-    x = jnp.where(left_out, -jnp.inf, logits.astype(computing_type(logits.dtype)))
-    absent = x == -jnp.inf
-    peak = x.max(-1, initial=-jnp.inf)
-    scale = 1 if temperature is None else temperature[..., None]
-    z = (x - jnp.where(peak == -jnp.inf, 0, peak)[..., None]) / scale
-
-    finite_z = jnp.where(absent, 0, z)
-    weight = jnp.where(absent, 0, jnp.exp(finite_z))
-    total, moment = weight.sum(-1), (finite_z * weight).sum(-1)
-    divisor = jnp.where(total == 0, 1, total)
-    log_prob = -jnp.log(divisor)
-    if target is not None:
-        columns = jax.lax.broadcasted_iota(target.dtype, x.shape, x.ndim - 1)
-        chosen = (columns == target[..., None]) & ~left_out
-        log_prob = jnp.where(chosen, z + log_prob[..., None], 0).sum(-1)
-    stats = jnp.stack(jnp.broadcast_arrays(peak, total, moment), -1)
-    return [log_prob, jnp.log(divisor) - moment / divisor, stats]
+class _Gradient(Kernel):
+    def aliases(self, operation: Any) -> bool:
+        return bool(operation.inplace_backward)
 
 
-def _pull_back(call: Call, inputs: Arrays, cotangents: Arrays, out: Spec) -> jax.Array:
-    """The gradient of the logits, by the formula."""
-    logits, *rest = inputs
-
-    def weighed(logits: jax.Array) -> Any:
-        pairs = zip(_scores(call.options, logits, *rest), cotangents, strict=True)
-        return sum((score * weight).sum() for score, weight in pairs if weight is not None)
-
-    gradient: jax.Array = jax.grad(weighed)(jnp.broadcast_to(logits, out.shape))
-    return gradient
-
-
-class _LogProb(Kernel):
-    """(logits, target, mask, temperature) -> (log_prob, entropy, stats)."""
-
-    def run(self, operands: Arrays, call: Call) -> Arrays:
-        # `in_place` is only passing through, on its way to the gradient.
-        return super().run(operands, replace(call, options=replace(call.options, in_place=False)))
-
-    def jvp(self, operands: Arrays, tangents: Arrays, results: Arrays, call: Call) -> Arrays:
-        if tangents[3] is not None:
-            raise NotImplementedError(
-                f"{_NAME}: temperature has no gradient; wrap it in jax.lax.stop_gradient"
-            )
-        return _tangent([*operands, results[2], tangents[0]], call.results, call.options)
-
-
-class _LogProbTangent(Tangent):
-    """(logits, target, mask, temperature, stats, logits_tangent) -> the results' tangents."""
-
-    def formula(self, call: Call, *operands: Any) -> Arrays:
-        *inputs, _, tangent = operands
-        inputs[0], tangent = jnp.broadcast_arrays(inputs[0], tangent)
-        found = jvp_of(partial(_scores, call.options), inputs, [tangent, None, None, None])
-        return list(map(as_result, found, call.results))
-
-    def transpose(self, operands: Arrays, cotangents: Arrays, call: Call) -> Arrays:
-        *inputs, stats, logits = operands
-        log_prob_grad, entropy_grad, stats_grad = cotangents
-        assert call.results[2] is not None
-        out = Spec((*call.results[2].shape[:-1], logits.shape[-1]), logits.dtype)
-        if stats_grad is not None:
-            return *[None] * 5, _pull_back(call, inputs, cotangents, out)
-        if log_prob_grad is None and inputs[1] is not None:
-            # The target still says which rows are ignored.
-            log_prob_grad = broadcast_zero(stats.ndim - 1, stats.dtype)
-        return *[None] * 5, *_grad(
-            [*inputs, stats, log_prob_grad, entropy_grad], [out], call.options
-        )
-
-
-class _LogProbGrad(Derivative):
-    """(logits, target, mask, temperature, stats, log_prob_grad, entropy_grad) -> logits_grad."""
-
-    def formula(self, call: Call, *operands: Any) -> Arrays:
-        *inputs, _, log_prob_grad, entropy_grad = operands
-        assert call.results[0] is not None
-        return [_pull_back(call, inputs, [log_prob_grad, entropy_grad, None], call.results[0])]
-
-
-_log_prob = _LogProb(_NAME)
-_tangent = _LogProbTangent(f"{_NAME}_tangent")
-_grad = _LogProbGrad(f"{_NAME}_grad")
+Kernel(TargetLogProb)
+_Gradient(TargetLogProbGrad)
 
 
 def target_log_prob(
@@ -130,45 +47,63 @@ def target_log_prob(
     if isinstance(temperature, numbers.Real) and not 0 < float(temperature) < math.inf:
         raise ValueError(f"{_NAME}: temperature is {temperature}; it must be positive and finite")
     ignored = None if ignore_index is None else operator.index(ignore_index)
-    options = Options(ignore_index=ignored, in_place=bool(inplace_backward))
     scale = None if is_number and temperature == 1 else temperature
-    return _target_log_prob(logits, target, mask, scale, bool(entropy), options)
+    return _target_log_prob(
+        logits, target, mask, scale, ignored, bool(entropy), bool(inplace_backward)
+    )
 
 
-def _as_target(given: jax.Array, options: Options) -> tuple[jax.Array, Options]:
+def _as_target(given: jax.Array, ignored: int | None) -> tuple[jax.Array, int | None]:
     """The target as the kernel takes it, and an `ignore_index` that JAX compares as exactly."""
-    target, ignored = as_indices(_NAME, "target", given), options.ignore_index
-    limits = jnp.iinfo(given.dtype)
+    target, limits = as_indices(_NAME, "target", given), jnp.iinfo(given.dtype)
     if ignored is None or not limits.min <= ignored <= limits.max:
-        return target, replace(options, ignore_index=None)
+        return target, None
     if given.dtype not in (jnp.uint32, jnp.uint64):
-        return target, options
+        return target, ignored
     # A huge unsigned target has been clamped, so the ignored ones are marked with -1.
-    marked = jnp.where(given == given.dtype.type(ignored), -1, target)
-    return marked, replace(options, ignore_index=-1)
+    return jnp.where(given == given.dtype.type(ignored), -1, target), -1
 
 
-@compiled("entropy", "options")
+@compiled("ignore_index", "entropy", "inplace_backward")
 def _target_log_prob(
     logits: ArrayLike,
     target: ArrayLike | None,
     mask: ArrayLike | None,
     temperature: ArrayLike | None,
+    ignore_index: int | None,
     entropy: bool,
-    options: Options,
+    inplace_backward: bool,
 ) -> LogProbs[jax.Array]:
     logits = jnp.atleast_1d(as_floats(_NAME, "logits", logits))
-    rows = Spec(logits.shape[:-1], computing_type(logits.dtype))
+    rows = logits.shape[:-1]
     if target is not None:
-        target, options = _as_target(jnp.asarray(target), options)
-        if target.shape != rows.shape:
-            raise ValueError(f"{_NAME}: target has shape {target.shape}; it must be {rows.shape}")
+        target, ignore_index = _as_target(jnp.asarray(target), ignore_index)
+        if target.shape != rows:
+            raise ValueError(f"{_NAME}: target has shape {target.shape}; it must be {rows}")
     if mask is not None:
         mask = aligned(_NAME, "mask", as_mask(mask), logits.shape)
     if temperature is not None:
-        temperature = aligned(
-            _NAME, "temperature", jnp.asarray(temperature, rows.dtype), rows.shape
-        )
-    stats = Spec((*rows.shape, 3), rows.dtype)
-    results = [None if target is None else rows, rows if entropy else None, stats]
-    return LogProbs(*_log_prob([logits, target, mask, temperature], results, options))
+        temperature = jnp.asarray(temperature, JAX.computing_type(logits.dtype))
+        temperature = aligned(_NAME, "temperature", temperature, rows)
+    options = (1, ignore_index, entropy, inplace_backward)
+    operation = TargetLogProb(logits, temperature, target, mask, *options)
+    # XLA computes a product as a matrix, and copies it if a reshaped view is to be overwritten.
+    if inplace_backward and (mask is None or mask.shape[:-1] in (rows, (1,) * len(rows))):
+        return _as_matrix(operation)
+    return LogProbs(*call(operation))
+
+
+def _as_matrix(operation: TargetLogProb) -> LogProbs[jax.Array]:
+    """The same call with one axis of rows. The mask is shared by all of them, or by none."""
+    rows = operation.logits.shape[:-1]
+
+    def flat(array: Any) -> Any:
+        leading, rest = array.shape[: len(rows)], array.shape[len(rows) :]
+        return array.reshape((math.prod(leading), *rest))
+
+    logits, temperatures, target, mask, *options = operation.arguments
+    temperatures = None if temperatures is None else jnp.broadcast_to(temperatures, rows)
+    results = call(
+        TargetLogProb(*jax.tree.map(flat, (logits, temperatures, target, mask)), *options)
+    )
+    return LogProbs(*jax.tree.map(lambda each: each.reshape((*rows, *each.shape[1:])), results))

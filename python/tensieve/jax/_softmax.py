@@ -1,88 +1,53 @@
-"""Log-softmax. Its value and gradient are the library's; other derivatives come from formulas."""
+"""Softmax, log-softmax and logsumexp."""
 
-from functools import partial
+from collections.abc import Sequence
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike, DTypeLike
 
+from .._ops import Shape
+from .._ops import softmax as ops
 from ._arguments import aligned, as_axis, as_floats, as_mask, check_type, compiled
-from ._kernel import Arrays, Call, Kernel, Options, Spec, jvp_of
+from ._custom_call import Kernel
+from ._primitive import JAX, call
+
+for _kind in (
+    *(ops.LogSoftmax, ops.Softmax, ops.Logsumexp),
+    *(ops.LogSoftmaxGrad, ops.SoftmaxGrad, ops.LogsumexpGrad),
+):
+    Kernel(_kind)
 
 
-def computing_type(dtype: Any) -> Any:
-    return jnp.dtype("float64" if dtype == jnp.float64 else "float32")
+def _left_out(
+    name: str, where: ArrayLike | None, mask: ArrayLike | None, shape: Shape
+) -> jax.Array | None:
+    if where is not None and mask is not None:
+        raise ValueError(f"{name}: where and mask cannot both be given")
+    if where is not None:
+        return aligned(name, "where", jnp.logical_not(where), shape)
+    return None if mask is None else aligned(name, "mask", as_mask(mask), shape)
 
 
-class Derivative(Kernel):
-    """A kernel that JAX differentiates through `formula`, which computes the same."""
-
-    def formula(self, call: Call, *operands: Any) -> Arrays:
-        raise NotImplementedError
-
-    def jvp(self, operands: Arrays, tangents: Arrays, results: Arrays, call: Call) -> Arrays:
-        return jvp_of(partial(self.formula, call), operands, tangents)
-
-
-class Tangent(Derivative):
-    """A forward derivative, for which there is only the formula.
-
-    It is a primitive so that reverse mode, which transposes it, can use the library's gradient.
-    """
-
-    def run(self, operands: Arrays, call: Call) -> Arrays:
-        return self.formula(call, *operands)
-
-
-def as_result(array: jax.Array, spec: Spec | None) -> jax.Array | None:
-    return spec and jnp.broadcast_to(array.astype(spec.dtype), spec.shape)
-
-
-def _kept(array: jax.Array, mask: jax.Array | None) -> jax.Array:
-    array = array.astype(computing_type(array.dtype))
-    return array if mask is None else jnp.where(mask, 0, array)
-
-
-class _LogSoftmax(Kernel):
-    """(x, mask) -> y."""
-
-    def jvp(self, operands: Arrays, tangents: Arrays, results: Arrays, call: Call) -> Arrays:
-        return _tangent([results[0], operands[1], tangents[0]], call.results, call.options)
-
-
-class _LogSoftmaxTangent(Tangent):
-    """(y, mask, x_tangent) -> y_tangent."""
-
-    def formula(self, call: Call, *operands: Any) -> Arrays:
-        y, mask, tangent = operands
-        tangent = _kept(tangent, mask)
-        mean = (jnp.exp(y.astype(tangent.dtype)) * tangent).sum(call.options.axis, keepdims=True)
-        return [as_result(_kept(tangent - mean, mask), call.results[0])]
-
-    def transpose(self, operands: Arrays, cotangents: Arrays, call: Call) -> Arrays:
-        (y, mask, x), (y_grad,) = operands, cotangents
-        return None, None, *_grad([y, mask, y_grad], [Spec(y_grad.shape, x.dtype)], call.options)
-
-
-class _LogSoftmaxGrad(Derivative):
-    """(y, mask, y_grad) -> x_grad."""
-
-    def formula(self, call: Call, *operands: Any) -> Arrays:
-        y, mask, y_grad = operands
-        y_grad = _kept(y_grad, mask)
-        total = y_grad.sum(call.options.axis, keepdims=True)
-        x_grad = y_grad - jnp.exp(y.astype(y_grad.dtype)) * total
-        return [as_result(_kept(x_grad, mask), call.results[0])]
-
-    def transpose(self, operands: Arrays, cotangents: Arrays, call: Call) -> Arrays:
-        (y, mask, y_grad), (x,) = operands, cotangents
-        return None, None, *_tangent([y, mask, x], [Spec(x.shape, y_grad.dtype)], call.options)
-
-
-_log_softmax = _LogSoftmax("log_softmax")
-_tangent = _LogSoftmaxTangent("log_softmax_tangent")
-_grad = _LogSoftmaxGrad("log_softmax_grad")
+def _normalise(
+    kind: type[ops.LogSoftmax | ops.Softmax],
+    x: ArrayLike,
+    axis: int,
+    where: ArrayLike | None,
+    mask: ArrayLike | None,
+    dtype: DTypeLike | None,
+) -> jax.Array:
+    name = kind.name
+    x = as_floats(name, "x", x)
+    dtype = x.dtype if dtype is None else jax.dtypes.canonicalize_dtype(dtype)
+    check_type(name, "dtype", dtype, name)
+    if dtype != JAX.computing_type(x.dtype):
+        x = x.astype(dtype)
+    rows = jnp.atleast_1d(x)
+    mask = _left_out(name, where, mask, rows.shape)
+    y: jax.Array = call(kind(rows, mask, as_axis(name, axis, rows.ndim), dtype))
+    return y.reshape(x.shape)
 
 
 @compiled("axis", "dtype")
@@ -101,19 +66,62 @@ def log_softmax(
 
     With `dtype`, the result is that of `x.astype(dtype)`; widening to float32 makes no copy.
     """
-    name = "log_softmax"
-    x = as_floats(name, "x", x)
-    dtype = x.dtype if dtype is None else jax.dtypes.canonicalize_dtype(dtype)
-    check_type(name, "the result", dtype, name)
-    if dtype != computing_type(x.dtype):
-        x = x.astype(dtype)
-    rows = jnp.atleast_1d(x)
-    if where is not None and mask is not None:
-        raise ValueError(f"{name}: where and mask cannot both be given")
-    if where is not None:
-        mask = aligned(name, "where", jnp.logical_not(where), rows.shape)
-    elif mask is not None:
-        mask = aligned(name, "mask", as_mask(mask), rows.shape)
-    options = Options(axis=as_axis(name, axis, rows.ndim))
-    y: jax.Array = _log_softmax([rows, mask], [Spec(rows.shape, dtype)], options)[0]
-    return y.reshape(x.shape)
+    return _normalise(ops.LogSoftmax, x, axis, where, mask, dtype)
+
+
+@compiled("axis", "dtype")
+def softmax(
+    x: ArrayLike,
+    axis: int = -1,
+    where: ArrayLike | None = None,
+    *,
+    mask: ArrayLike | None = None,
+    dtype: DTypeLike | None = None,
+) -> jax.Array:
+    """`jax.nn.softmax` along one axis, with the options of `log_softmax`."""
+    return _normalise(ops.Softmax, x, axis, where, mask, dtype)
+
+
+def logsumexp(
+    a: ArrayLike,
+    axis: int | Sequence[int] | None = None,
+    b: ArrayLike | None = None,
+    keepdims: bool = False,
+    return_sign: bool = False,
+    where: ArrayLike | None = None,
+    *,
+    mask: ArrayLike | None = None,
+) -> Any:
+    """`jax.nn.logsumexp`, in float32 for a 16-bit `a`. `where` and `mask` are as in `log_softmax`.
+
+    A row with nothing in it gives -inf, and has gradient 0. With `b` or `return_sign`, the call is
+    left to JAX.
+    """
+    if b is not None or return_sign:
+        left_out = _left_out("logsumexp", where, mask, jnp.shape(a))
+        kept = None if left_out is None else left_out == 0
+        return jax.nn.logsumexp(a, axis, b, keepdims, return_sign, kept)
+    axes = axis if axis is None else tuple(axis) if isinstance(axis, Sequence) else (axis,)
+    return _logsumexp(a, where, mask, axes, bool(keepdims))
+
+
+@compiled("axes", "keepdims")
+def _logsumexp(
+    a: ArrayLike,
+    where: ArrayLike | None,
+    mask: ArrayLike | None,
+    axes: tuple[int, ...] | None,
+    keepdims: bool,
+) -> jax.Array:
+    name = "logsumexp"
+    a = as_floats(name, "a", a)
+    reduced = [as_axis(name, axis, a.ndim) for axis in (range(a.ndim) if axes is None else axes)]
+    if len(set(reduced)) != len(reduced):
+        raise ValueError(f"{name}: axis is {axes}; it must name each axis at most once")
+    mask = _left_out(name, where, mask, a.shape)
+    if not reduced:  # Each element is a row of its own.
+        y: jax.Array = call(ops.Logsumexp(a[None], None if mask is None else mask[None], 0))[0]
+        return y
+    for axis in sorted(reduced, reverse=True):  # One axis after another copies nothing.
+        a, mask = call(ops.Logsumexp(a, mask, axis)), None
+    return a if keepdims else a.squeeze(reduced)

@@ -3,22 +3,26 @@
 They run in dynamic mode only. Each takes Paddle's `name` and, as Paddle does there, ignores it.
 """
 
+# ruff: noqa: E402
+
 from .. import _requirements
 
 _requirements.require("paddle", "paddlepaddle", "3.3")
 
-from . import _hooks  # noqa: E402
-from ._linear import expand, index_add, index_select, masked_fill, masked_select  # noqa: E402
-from ._softmax import log_softmax, target_log_prob  # noqa: E402
-
-_hooks.relay_hooks()
+from ._index import index_add, index_select
+from ._mask import expand, masked_fill, masked_scatter, masked_select, masked_select_padded
+from ._softmax import log_softmax, logsumexp, softmax, target_log_prob
 
 __all__ = [
     "expand",
     "index_add",
     "index_select",
     "log_softmax",
+    "logsumexp",
     "masked_fill",
+    "masked_scatter",
     "masked_select",
+    "masked_select_padded",
+    "softmax",
     "target_log_prob",
 ]

@@ -6,30 +6,29 @@ from typing import Any
 import paddle
 from paddle import Tensor
 
-_core: Any = paddle.base.core
-_Level = _core.AmpLevel
+from .._frameworks import paddle_compat as compat
+
 _CAST_TYPES = (paddle.float32, paddle.float16, paddle.bfloat16)
 
 
-def is_amp_on() -> bool:
-    return bool(int(_core._get_amp_attrs()._amp_level))
-
-
 def type_on_accelerator(operator: str, dtypes: Sequence[Any]) -> Any:
-    """`operator` is the name that the white and black lists use."""
-    state = _core._get_amp_attrs()
-    low = getattr(paddle, state._amp_dtype)
-    white, black = _core._get_amp_op_list()
+    """`operator` is the name that the white and black lists use. AMP must be on."""
+    settings = compat.amp_settings()
+    assert settings is not None
+    level, low, promotes = settings
+    white, black = compat.amp_lists()
     if operator in white:
-        return low
-    if operator in black or state._amp_level == _Level.OD:
-        return paddle.float32
-    promotes = state._amp_level != _Level.O2 or state._use_promote
-    return paddle.float32 if promotes and paddle.float32 in dtypes else low
+        return getattr(paddle, low)
+    stays_wide = paddle.float32 in dtypes and (level != "O2" or promotes)
+    return (
+        paddle.float32 if operator in black or level == "OD" or stays_wide else getattr(paddle, low)
+    )
 
 
 def amp_types(operator: str, first: Tensor, dtypes: list[Any]) -> list[Any]:
-    """What inputs of `dtypes`, on the device of `first`, are cast to while AMP is on."""
+    """What inputs of `dtypes`, on the device of `first`, are cast to."""
+    if compat.amp_settings() is None:
+        return dtypes
     on_cpu = first.place.is_cpu_place()
     common = paddle.float32 if on_cpu else type_on_accelerator(operator, dtypes)
     return [common if dtype in _CAST_TYPES else dtype for dtype in dtypes]
@@ -45,7 +44,5 @@ def cast(tensor: Tensor, dtype: Any) -> Tensor:
 
 
 def amp_cast(operator: str, *tensors: Tensor) -> Sequence[Tensor]:
-    if not is_amp_on():
-        return tensors
     dtypes = amp_types(operator, tensors[0], [tensor.dtype for tensor in tensors])
     return list(map(cast, tensors, dtypes))

@@ -1,5 +1,6 @@
 """What every public function needs."""
 
+import operator
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
@@ -9,6 +10,7 @@ from paddle.jit.marker import force_dynamic
 
 # Importing it keeps Paddle's translator out of this package's frames.
 from .._frameworks import paddle as _framework  # noqa: F401
+from .._options import by_value
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
@@ -27,6 +29,18 @@ def check_tensors(operation: str, **arguments: object) -> None:
         if not isinstance(argument, Tensor):
             found = type(argument).__name__
             raise TypeError(f"{operation}: {name} has type {found}; it must be a paddle.Tensor")
+
+
+def check_optional_tensors(operation: str, **arguments: object) -> None:
+    check_tensors(operation, **{name: each for name, each in arguments.items() if each is not None})
+
+
+def check_axis(operation: str, axis: Any, rank: int) -> int:
+    """The axis, counted from the front."""
+    number = operator.index(by_value(operation, "axis", axis))
+    if not -rank <= number < rank:
+        raise ValueError(f"{operation}: axis is {number}; it must be in [{-rank}, {rank})")
+    return number % rank
 
 
 def refuse_gradient(operation: str, name: str, option: object) -> None:

@@ -18,7 +18,7 @@ from ._mask import (
     masked_select,
     masked_select_padded,
 )
-from ._softmax import log_softmax
+from ._softmax import log_softmax, logsumexp, softmax
 
 __all__ = [
     "accelerate",
@@ -30,11 +30,13 @@ __all__ = [
     "index_add_",
     "index_select",
     "log_softmax",
+    "logsumexp",
     "masked_fill",
     "masked_fill_",
     "masked_scatter",
     "masked_scatter_",
     "masked_select",
     "masked_select_padded",
+    "softmax",
     "target_log_prob",
 ]

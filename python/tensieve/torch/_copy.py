@@ -1,15 +1,17 @@
 """Copies and fills."""
 
-from typing import Any
+from functools import partial
 
 import torch
 from torch import Tensor
-from torch.compiler import is_dynamo_compiling
 
-from .. import _native
-from .._route import Role, Route
-from ._operator import Arguments, Grads, InPlaceOperator, Kept, Operator, is_transformed, needs_grad
-from ._rules import Number, join_value, refuse_self_overlap, split_value
+from .._ops.copy import Contiguous, Copy, Fill
+from ._dtensor import is_dtensor
+from ._in_place import InPlaceOperator
+from ._modes import is_transformed
+from ._operator import Operator
+from ._overlap import refuse_self_overlap
+from ._rules import Number, check_storage, join_value, split_value
 
 # For each memory format, the dimensions from the outermost in memory to the innermost, and back.
 _ORDERS = {
@@ -18,109 +20,53 @@ _ORDERS = {
 }
 
 
-class _Move(Operator[Tensor]):
-    """A result of the shape of `x`, whose gradient needs nothing kept."""
-
-    def fake(self, x: Tensor, *_: object) -> Tensor:
-        return x.new_empty(x.shape)
-
-    def keep(self, result: Tensor, arguments: Arguments) -> Kept:
-        return (), ()
-
-
-class _Contiguous(_Move):
-    schema = "contiguous(Tensor x) -> Tensor"
-    route = Route("contiguous", {"x": Role.SOURCE})
-
-    def run(self, arguments: Arguments, out: None = None) -> Any:
-        (x,) = arguments
-        return _native.contiguous(x)
-
-    def backward(self, ctx: Any, grad: Tensor) -> Grads:
-        return (grad,)
-
-
-class _Copy(_Move, InPlaceOperator):
-    schema = "copy(Tensor x, Tensor source) -> Tensor"
-    route = Route("copy", {"out": Role.SOURCE, "source": Role.SOURCE | Role.BESIDE_FIRST})
-
-    def run(self, arguments: Arguments, out: Tensor | None = None) -> Any:
-        x, source = arguments
-        return _native.copy(source, out=self.fake(x) if out is None else out)
-
-    def backward(self, ctx: Any, grad: Tensor) -> Grads:
-        """Autograd sums a broadcast source's gradient.
-
-        None for `x` would also drop the gradient of the rest of a tensor that `x` is a view of.
-        """
-        x_needs, source_needs = needs_grad(ctx, 0), needs_grad(ctx, 1)
-        return torch.zeros_like(grad) if x_needs else None, grad if source_needs else None
-
-
-class _Fill(_Copy):
-    schema = "fill(Tensor x, Tensor? value, Scalar number) -> Tensor"
-    route = Route("fill", {"out": Role.SOURCE, "value": Role.VALUE})
-
-    def run(self, arguments: Arguments, out: Tensor | None = None) -> Any:
-        x, value, number = arguments
-        out = self.fake(x) if out is None else out
-        return _native.fill(out, join_value("fill_", value, number, x))
-
-    def check_overlap(self, x: Tensor, written: Tensor | Number | None) -> None:
+class _FillOperator(InPlaceOperator):
+    def check_overlap(self, x: Tensor, written: Tensor | None) -> None:
         """Autograd would count a shared element once for each of its places.
 
         Under a transform, a tensor does not tell whether it will need a gradient.
         """
-        if not (isinstance(written, Tensor) and torch.is_grad_enabled()):
-            return
-        if written.requires_grad or is_transformed():
-            refuse_self_overlap("fill_", "input", x, ", so value cannot be given a gradient")
+        may_record = written is not None and (written.requires_grad or is_transformed())
+        if may_record and torch.is_grad_enabled():
+            refuse_self_overlap(x, "fill_", "input", ", so value cannot be given a gradient")
 
 
-_CONTIGUOUS = _Contiguous()
-_COPY = _Copy()
-_FILL = _Fill()
+_CONTIGUOUS = Operator(Contiguous, stock=Tensor.contiguous)
+_COPY = InPlaceOperator(Copy)
+_FILL = _FillOperator(Fill, convert=partial(join_value, "fill_"))
 
 
 def contiguous(
     input: Tensor, memory_format: torch.memory_format = torch.contiguous_format
 ) -> Tensor:
     """`Tensor.contiguous`: `input` itself if it is already in that format, else a copy."""
-    if memory_format is torch.contiguous_format:
-        if input.is_contiguous():
-            return input
-        if not is_dynamo_compiling() and (result := _CONTIGUOUS.quick(input)) is not None:
-            return result
-        return _CONTIGUOUS.call(input)
     if input.is_contiguous(memory_format=memory_format):
         return input
+    if memory_format is torch.contiguous_format:
+        return _CONTIGUOUS.into(None, input)
     if memory_format not in _ORDERS or len(_ORDERS[memory_format][0]) != input.ndim:
         raise RuntimeError(f"contiguous: a {input.ndim}-D tensor cannot take {memory_format}")
     there, back = _ORDERS[memory_format]
-    return _CONTIGUOUS.call(input.permute(there)).permute(back)
+    return _CONTIGUOUS.into(None, input.permute(there)).permute(back)
 
 
 def copy_(input: Tensor, src: Tensor, non_blocking: bool = False) -> Tensor:
     """`Tensor.copy_`: `src`, broadcast, into `input`.
 
-    A copy that casts, or that crosses devices, is left to PyTorch.
+    A copy that casts, that crosses devices, or that writes a DTensor, is left to PyTorch.
     """
-    if not is_dynamo_compiling() and _COPY.quick_in_place(input, src) is not None:
-        return input
-    if isinstance(src, Tensor) and src.dtype == input.dtype and src.device == input.device:
-        return _COPY.call_in_place(input, src)
+    is_alike = isinstance(src, Tensor) and src.dtype == input.dtype and src.device == input.device
+    if is_alike and not is_dtensor(input):
+        return _COPY.in_place(input, src)
+    for each in (input, src):
+        check_storage("copy_", each)
     return input.copy_(src, non_blocking)
 
 
 def fill_(input: Tensor, value: Tensor | Number) -> Tensor:
     """`Tensor.fill_`: every element of `input` becomes `value`, a number or a 0-D tensor."""
-    if not is_dynamo_compiling():
-        if input._base is not None and isinstance(value, Tensor) and value.requires_grad:
-            # The library's copy refuses shared elements, and sooner than Python finds them.
-            if value.ndim == 0 and _COPY.quick_in_place(input, value) is not None:
-                return input
-            _FILL.check_overlap(input, value)
-        if _FILL.quick_in_place(input, value) is not None:
-            return input
+    if is_dtensor(input):
+        return input.fill_(value)
     tensor, number = split_value("fill_", value, input)
-    return _FILL.call_in_place(input, tensor, number)
+    _FILL.check_overlap(input, tensor)  # The library itself fills shared elements.
+    return _FILL.in_place(input, tensor, number)

@@ -1,15 +1,15 @@
-"""From DTensors to this process's plain tensors, without communicating."""
+"""From DTensors to this process's plain tensors."""
 
 from __future__ import annotations
 
 import sys
-from typing import TYPE_CHECKING, TypeGuard, TypeVar, cast
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, TypeGuard, TypeVar, cast
 
 from torch import Tensor
 
-from ._shards import Shard
-
 if TYPE_CHECKING:
+    from torch.distributed import ProcessGroup
     from torch.distributed.tensor import DTensor
 
 _Value = TypeVar("_Value")
@@ -21,8 +21,19 @@ def is_dtensor(value: object) -> TypeGuard[DTensor]:
     return module is not None and isinstance(value, module.DTensor)
 
 
-def local_shard(logits: DTensor) -> tuple[Tensor, Shard]:
-    """The local columns, still differentiable, and where they lie in the vocabulary."""
+def call_replicated(function: Callable[..., Any], arguments: Sequence[Any]) -> Any:
+    """Gathers each DTensor whole, and gives results that are replicated on the same mesh."""
+    first = next(each for each in arguments if is_dtensor(each))
+    results = function(*(each.full_tensor() if is_dtensor(each) else each for each in arguments))
+
+    def replicated(result: Tensor | None) -> Tensor | None:
+        return None if result is None else type(first).from_local(result, first.device_mesh)
+
+    return tuple(map(replicated, results)) if isinstance(results, tuple) else replicated(results)
+
+
+def local_shard(logits: DTensor) -> tuple[Tensor, ProcessGroup, int]:
+    """The local columns, still differentiable, who has the others, and the first one's number."""
     split = [(axis, how) for axis, how in enumerate(logits.placements) if not how.is_replicate()]
     if len(split) != 1 or not (split[0][1].is_shard(logits.dim() - 1) or split[0][1].is_shard(-1)):
         raise ValueError(
@@ -39,7 +50,7 @@ def local_shard(logits: DTensor) -> tuple[Tensor, Shard]:
             f"target_log_prob: the local logits have {local.shape[-1]} columns, which is not how "
             f"a DTensor splits {vocabulary}; pass them with group and vocab_start"
         )
-    return local, Shard(mesh.get_group(axis), start)
+    return local, mesh.get_group(axis), start
 
 
 def whole(value: _Value) -> _Value:

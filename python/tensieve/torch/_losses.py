@@ -2,25 +2,18 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Literal
 
 import torch
 from torch import Tensor
-from torch.compiler import is_dynamo_compiling
 
+from .._ops.log_prob import NO_TEMPERATURE_GRADIENT
 from .._options import by_value
 from .._types import LogProbs
 from ._dtensor import is_dtensor, local_mask, local_shard, whole
-from ._log_prob import (
-    LOG_PROB,
-    LOG_PROB_GRAD,
-    NO_TEMPERATURE_GRADIENT,
-    Rows,
-    saved_rows,
-    upstream_or_zero,
-)
-from ._operator import Grads, are_in_memory, is_rewritten
-from ._rules import BadTypeError
+from ._log_prob import LOG_PROB
+from ._modes import is_transformed, records
+from ._rules import check_tensors
 from ._shards import Shard, sharded_log_prob
 
 if TYPE_CHECKING:
@@ -32,53 +25,13 @@ _HOOKS_REFUSED = (
 )
 
 
-class _ShardedOrInPlace(torch.autograd.Function):
-    """What an operator may not do: communicate, or overwrite an input in its backward pass."""
-
-    @staticmethod
-    def forward(
-        ctx: Any,
-        logits: Tensor,
-        temperatures: Tensor | None,
-        target: Tensor | None,
-        mask: Tensor | None,
-        temperature: float,
-        ignore_index: int | None,
-        entropy: bool,
-        shard: Shard | None,
-        overwritten: Tensor | None,
-    ) -> tuple[Tensor | None, Tensor | None, Tensor]:
-        """`overwritten`, if given, is the caller's logits, which may wrap those here."""
-        rows = Rows(logits, temperatures, target, mask, temperature, ignore_index)
-        if shard is None:
-            (log_prob, row_entropy, stats), unscored = LOG_PROB.call(*rows, entropy), None
-        else:
-            (log_prob, row_entropy, stats), unscored = sharded_log_prob(rows, shard, entropy)
-        ctx.save_for_backward(logits, temperatures, target, mask, stats, unscored, overwritten)
-        ctx.options = temperature, ignore_index
-        ctx.vocab_start = None if shard is None else shard.vocab_start
-        ctx.mark_non_differentiable(stats)
-        if not is_dynamo_compiling():
-            ctx.set_materialize_grads(False)
-        return log_prob, row_entropy, stats
-
-    @staticmethod
-    def backward(ctx: Any, log_prob_grad: Any, entropy_grad: Any, _: None) -> Grads:
-        rows, (stats, unscored, overwritten) = saved_rows(ctx)
-        log_prob_grad = upstream_or_zero(log_prob_grad, rows, stats)
-        if unscored is not None:
-            log_prob_grad = log_prob_grad.masked_fill(unscored, 0)
-        arguments = (log_prob_grad, entropy_grad, *rows, stats, ctx.vocab_start)
-        if overwritten is None or torch.is_grad_enabled():  # A second derivative needs the logits.
-            return LOG_PROB_GRAD.call(*arguments), *[None] * 8
-        logits_grad = LOG_PROB_GRAD.call_into(rows.logits.detach(), rows.logits.shape, *arguments)
-        torch.autograd.graph.increment_version(overwritten)  # A DTensor counts its own.
-        return logits_grad, *[None] * 8
-
-
-def _can_overwrite(logits: Tensor) -> bool:
-    records = logits.requires_grad and torch.is_grad_enabled()
-    return records and not is_rewritten() and are_in_memory((logits,))
+def _log_probs(
+    arguments: tuple[object, ...], shard: Shard | None, overwritten: Tensor | None
+) -> LogProbs[Tensor]:
+    arguments = (*arguments, overwritten is not None)
+    if shard is None:
+        return LogProbs(*LOG_PROB(*arguments))
+    return sharded_log_prob(arguments, shard, overwritten)
 
 
 def target_log_prob(
@@ -93,7 +46,7 @@ def target_log_prob(
     group: ProcessGroup | None = None,
     vocab_start: int | None = None,
 ) -> LogProbs[Tensor]:
-    """`tensieve.target_log_prob`, with `log_prob` and `entropy` differentiable in `logits`.
+    """`tensieve.target_log_prob`, with each result differentiable in `logits`.
 
     `inplace_backward` writes the gradient over the logits, which are then lost. If autograd still
     needs them it raises its version error, but not for a checkpointed or offloaded region, which
@@ -103,21 +56,12 @@ def target_log_prob(
     process's columns (of `mask` too) with `group` and `vocab_start`, the first column's number.
     Every process passes the same `target`, and gets the same results as plain tensors.
     """
-    if not inplace_backward and group is None and vocab_start is None and not is_dynamo_compiling():
-        results: LogProbs[Tensor] | None = LOG_PROB.quick(
-            logits, temperature, target, mask, ignore_index, entropy
-        )
-        if results is not None:
-            return results
-
-    for name, each in (("target", target), ("mask", mask)):
-        if each is not None and not isinstance(each, Tensor):
-            raise BadTypeError(f"target_log_prob: {name} is a {type(each).__name__}, not a tensor")
+    check_tensors("target_log_prob", logits=logits, target=target, mask=mask)
     ignore_index = by_value("target_log_prob", "ignore_index", ignore_index)
     per_row: Tensor | None
     if isinstance(temperature, Tensor):
         if temperature.requires_grad and torch.is_grad_enabled():
-            raise RuntimeError(NO_TEMPERATURE_GRADIENT)
+            raise RuntimeError(f"{NO_TEMPERATURE_GRADIENT}; detach it")
         per_row, number = temperature, 1
     else:
         per_row, number = None, by_value("target_log_prob", "temperature", temperature)
@@ -126,26 +70,25 @@ def target_log_prob(
     if is_dtensor(logits):
         if group is not None or vocab_start is not None:
             raise ValueError("target_log_prob: a DTensor takes neither group nor vocab_start")
-        local, shard = local_shard(logits)
-        mask = (
-            None if mask is None else local_mask(mask, logits, shard.vocab_start, local.shape[-1])
-        )
+        local, group, vocab_start = local_shard(logits)
+        mask = None if mask is None else local_mask(mask, logits, vocab_start, local.shape[-1])
         logits, target, per_row = local, whole(target), whole(per_row)
-    elif group is not None and vocab_start is not None:
+    if group is not None and vocab_start is not None:
         shard = Shard(group, vocab_start)
     elif group is not None or vocab_start is not None:
         raise ValueError("target_log_prob: group and vocab_start must be given together")
 
-    arguments = (logits, per_row, target, mask, number, ignore_index, entropy)
-    function: Any = _ShardedOrInPlace
-    if inplace_backward and _can_overwrite(logits):
+    if logits.ndim == 0:
+        if shard is not None:
+            raise ValueError("target_log_prob: logits is 0-D; a shard must have an axis of columns")
+        logits = logits[None]
+
+    arguments = (logits, per_row, target, mask, number, ignore_index, bool(entropy))
+    is_rewritten = torch.compiler.is_compiling() or is_transformed()
+    if inplace_backward and not is_rewritten and records((logits,)):
         with torch.autograd.graph.disable_saved_tensors_hooks(_HOOKS_REFUSED):
-            return LogProbs(*function.apply(*arguments, shard, given.detach()))
-    if shard is not None:
-        log_prob, row_entropy, stats = function.apply(*arguments, shard, None)
-        # After a result that is None, the compiler loses the mark that `stats` has no gradient.
-        return LogProbs(log_prob, row_entropy, stats.detach())
-    return LogProbs(*LOG_PROB.call(*arguments))
+            return _log_probs(arguments, shard, given.detach())
+    return _log_probs(arguments, shard, None)
 
 
 def cross_entropy(
@@ -169,8 +112,6 @@ def cross_entropy(
         raise ValueError(
             f"cross_entropy: reduction is {reduction!r}; it must be 'mean', 'sum' or 'none'"
         )
-    if isinstance(target, Tensor) and target.dtype is torch.uint8:
-        target = target.long()
     log_prob = target_log_prob(
         input,
         target,
@@ -181,11 +122,13 @@ def cross_entropy(
     ).log_prob
     if log_prob is None:
         raise TypeError("cross_entropy: target is None; it must be a tensor")
+    losses = 0 - log_prob  # Negating would give -0.0 in ignored rows.
     if reduction == "none":
-        return 0 - log_prob  # negating would give -0.0 in ignored rows
-    total = 0 - log_prob.sum()
+        return losses
     if reduction == "sum":
-        return total
-    if ignore_index is None:
-        return total / input.shape[0]
-    return total / (whole(target).long() != ignore_index).sum()
+        return losses.sum()
+    count = (
+        losses.shape[0] if ignore_index is None else (whole(target).long() != ignore_index).sum()
+    )
+    # With an axis, since vmap cannot divide an empty batch of numbers.
+    return (losses.sum(0, keepdim=True) / count).squeeze(0)

@@ -9,37 +9,11 @@ from typing import Any, TypeAlias
 import torch
 from torch import Tensor
 
-from ._overlap import may_overlap_itself
+from ._errors import BadScalarError, BadTypeError, BadValueError
+from ._overlap import refuse_self_overlap
 
 Number: TypeAlias = bool | int | float | complex
-
-
-# PyTorch raises RuntimeError for each of these, and the library tells them apart. Both are caught.
-class BadTypeError(TypeError, RuntimeError):
-    pass
-
-
-class BadValueError(ValueError, RuntimeError):
-    pass
-
-
-class BadScalarError(OverflowError, RuntimeError):
-    pass
-
-
-REFUSALS = (TypeError, ValueError, OverflowError)
-
-
-def as_runtime_error(refusal: Exception) -> Exception:
-    """One of `REFUSALS`, as an error that is also a RuntimeError."""
-    kinds = (BadTypeError, BadValueError, BadScalarError)
-    kind = next(
-        ours for ours, base in zip(kinds, REFUSALS, strict=True) if isinstance(refusal, base)
-    )
-    error = kind(*refusal.args)
-    for note in getattr(refusal, "__notes__", ()):
-        error.add_note(note)
-    return error
+_NUMBERS = (int, float, complex, torch.SymInt, torch.SymFloat, torch.SymBool)
 
 
 def check_dim(name: str, dim: int, rank: int) -> None:
@@ -47,6 +21,25 @@ def check_dim(name: str, dim: int, rank: int) -> None:
     limit = rank or 1
     if not -limit <= dim < limit:
         raise IndexError(f"{name}: dim is {dim}, but must be in [{-limit}, {limit - 1}]")
+
+
+def check_tensors(name: str, **arguments: object) -> None:
+    """Each is a tensor or None."""
+    for argument, each in arguments.items():
+        if each is not None and not isinstance(each, Tensor):
+            raise BadTypeError(f"{name}: {argument} is a {type(each).__name__}, not a tensor")
+
+
+def check_storage(name: str, tensor: Tensor) -> None:
+    """For a tensor that goes to one of PyTorch's own kernels, some of which would crash."""
+    if torch.compiler.is_compiling() or type(tensor) not in (Tensor, torch.nn.Parameter):
+        return
+    try:
+        is_freed = tensor.numel() > 0 and tensor.untyped_storage().nbytes() == 0
+    except NotImplementedError:  # It is sparse, or inside a transform.
+        return
+    if is_freed:
+        raise RuntimeError(f"{name}: the storage of a tensor has been freed")
 
 
 def check_mask(name: str, mask: Tensor) -> None:
@@ -87,12 +80,15 @@ def cast_number(name: str, number: Any, dtype: torch.dtype) -> Any:
 def split_value(name: str, value: Tensor | Number, input: Tensor) -> tuple[Tensor | None, Number]:
     """A value to fill with, as the two arguments of an operator: a tensor, or else a number."""
     if not isinstance(value, Tensor):
+        if not (isinstance(value, _NUMBERS) or hasattr(value, "item")):
+            raise BadTypeError(f"{name}: expected a number, but got {type(value).__name__}")
         return None, value
     if value.ndim != 0:
         raise BadValueError(
             f"{name} only supports a 0-dimensional value tensor, but got tensor with "
             f"{value.dim()} dimension(s)"
         )
+    check_storage(name, value)
     if not value.is_cpu and value.device != input.device:
         raise BadValueError(
             f"{name}: value is on {value.device} and input on {input.device}; unless value is on "
@@ -105,18 +101,13 @@ def split_value(name: str, value: Tensor | Number, input: Tensor) -> tuple[Tenso
     return value.to(input.dtype), 0
 
 
-def join_value(name: str, tensor: Tensor | None, number: Number, x: Tensor) -> Any:
-    """What `split_value` gave, as the library takes it. Nothing waits for a device."""
-    if tensor is None:
-        return cast_number(name, number, x.dtype)
-    if tensor.is_cpu and not (x.is_cpu and tensor.dtype == x.dtype):
-        return cast_number(name, tensor, x.dtype)
-    return tensor
-
-
-def refuse_self_overlap(name: str, argument: str, x: Tensor, reason: str = "") -> None:
-    if may_overlap_itself(x):
-        raise BadValueError(f"{name}: unsupported operation: {argument} may overlap itself{reason}")
+def join_value(name: str, call: Any) -> None:
+    """Gives a call's `value` and `number` the form that the library takes, with no wait."""
+    x, value = call.x, call.value
+    if value is None:
+        call.number = cast_number(name, call.number, x.dtype)
+    elif value.is_cpu and not (x.is_cpu and value.dtype == x.dtype):
+        call.value, call.number = None, cast_number(name, value, x.dtype)
 
 
 def check_out(name: str, out: Tensor, *inputs: object, apart: bool = False) -> None:
@@ -124,7 +115,7 @@ def check_out(name: str, out: Tensor, *inputs: object, apart: bool = False) -> N
     tensors = [each for each in (out, *inputs) if isinstance(each, Tensor)]
     if torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors):
         raise RuntimeError(f"{name}: out= records no gradient, but an argument requires one")
-    refuse_self_overlap(name, "out", out)
+    refuse_self_overlap(out, name, "out")
     if apart and any(out is each for each in inputs):
         raise BadValueError(f"{name}: unsupported operation: out is also an input")
 
@@ -137,4 +128,5 @@ def deliver(name: str, result: Tensor, out: Tensor | None) -> Tensor:
         raise BadTypeError(f"{name}: out is {out.dtype}, but must be {result.dtype}")
     if out.device != result.device:
         raise BadValueError(f"{name}: out is on {out.device}, but must be on {result.device}")
+    check_storage(name, out)
     return (out if out.shape == result.shape else out.resize_(result.shape)).copy_(result)

@@ -5,13 +5,15 @@ from __future__ import annotations
 import functools
 import math
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor
 
+from .._ops.log_prob import TargetLogProb
 from .._types import LogProbs
-from ._log_prob import LOG_PROB, Rows
+from ._log_prob import LOG_PROB, LOG_PROB_GRAD
+from ._operator import TORCH
 
 if TYPE_CHECKING:
     from torch.distributed import ProcessGroup
@@ -32,18 +34,82 @@ class Shard:
 
 
 def sharded_log_prob(
-    rows: Rows, shard: Shard, entropy: bool
-) -> tuple[LogProbs[Tensor], Tensor | None]:
-    """The results for the whole vocabulary, and the rows whose target has no gradient."""
-    logits, temperatures, target, mask, number, ignore_index = rows
+    arguments: tuple[Any, ...], shard: Shard, overwritten: Tensor | None
+) -> LogProbs[Tensor]:
+    """The results for the whole vocabulary, from the arguments of `LOG_PROB` for one shard.
+
+    `overwritten` is the caller's logits, if the gradient is to replace those here, which they wrap.
+    """
+    scores: Any = _Scores
+    log_prob, entropy, stats = scores.apply(*arguments, shard, overwritten)
+    differentiable: Any = _Stats
+    return LogProbs(log_prob, entropy, differentiable.apply(*arguments, shard, stats.detach()))
+
+
+class _Scores(torch.autograd.Function):
+    """Not an operator, since it communicates."""
+
+    @staticmethod
+    def forward(ctx: Any, *inputs: Any) -> tuple[Tensor | None, Tensor | None, Tensor]:
+        *arguments, shard, overwritten = inputs
+        (log_prob, entropy, stats), unscored = _merged_results(TargetLogProb(*arguments), shard)
+        ctx.save_for_backward(*arguments[:4], stats, unscored, overwritten)
+        ctx.options, ctx.vocab_start = tuple(arguments[4:]), shard.vocab_start
+        ctx.mark_non_differentiable(stats)
+        if not torch.compiler.is_dynamo_compiling():
+            ctx.set_materialize_grads(False)
+        return log_prob, entropy, stats
+
+    @staticmethod
+    def backward(ctx: Any, log_prob_grad: Any, entropy_grad: Any, _: None) -> Any:
+        *tensors, stats, unscored, overwritten = ctx.saved_tensors
+        if log_prob_grad is not None:
+            log_prob_grad = log_prob_grad.masked_fill(unscored, 0)
+        call = TargetLogProb(*tensors, *ctx.options)
+        arguments = call.gradient_arguments(
+            TORCH, stats, log_prob_grad, entropy_grad, ctx.vocab_start
+        )
+        logits_grad = LOG_PROB_GRAD(*arguments)
+        if overwritten is not None and not torch.is_grad_enabled():
+            torch.autograd.graph.increment_version(overwritten)  # A DTensor counts its own.
+        return logits_grad, *[None] * 9
+
+
+class _Stats(torch.autograd.Function):
+    """Gives `stats` their gradient, apart from `_Scores` so that only their use communicates."""
+
+    @staticmethod
+    def forward(ctx: Any, *inputs: Any) -> Tensor:
+        *arguments, shard, stats = inputs
+        ctx.save_for_backward(*arguments[:4], stats)
+        ctx.options, ctx.group = tuple(arguments[4:]), shard.group
+        copy: Tensor = stats.clone()
+        return copy
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> Any:
+        if torch.is_grad_enabled():
+            raise NotImplementedError("target_log_prob has no second derivative for a shard")
+        *tensors, stats = ctx.saved_tensors
+
+        def sum_over_shards(count: Tensor) -> Tensor:
+            return _all_gather({"count": count}, count.dtype, ctx.group)["count"].sum(0)
+
+        call = TargetLogProb(*tensors, *ctx.options)
+        logits_grad = call.stats_gradient(TORCH, stats, grad, sum_over_shards)
+        return logits_grad.to(call.logits.dtype), *[None] * 9
+
+
+def _merged_results(call: TargetLogProb, shard: Shard) -> tuple[LogProbs[Tensor], Tensor | None]:
+    """The results, and the rows whose target has no gradient."""
+    logits, temperatures, target, mask = call.logits, call.temperatures, call.target, call.mask
+    number, ignore_index, entropy = call.temperature, call.ignore_index, call.entropy
     temperature = number if temperatures is None else temperatures
-    if logits.dim() == 0:
-        raise ValueError("target_log_prob: logits is 0-D; a shard must have an axis of columns")
     ignored = None if target is None else _ignored_rows(target, logits, ignore_index)
     # Column 0 stands in for the target, so that ignored rows are not read.
     stand_in = -ignored.int() if ignored is not None and logits.shape[-1] else None
-    _, local_entropy, local_stats = LOG_PROB.call(
-        logits, temperatures, stand_in, mask, number, -1, entropy
+    _, local_entropy, local_stats = LOG_PROB(
+        logits, temperatures, stand_in, mask, number, -1, entropy, False
     )
 
     fields = dict(zip(("max", "sum", "weighted"), local_stats.unbind(-1), strict=True))
@@ -75,8 +141,8 @@ def sharded_log_prob(
 
 
 def _ignored_rows(target: Tensor, logits: Tensor, ignore_index: int | None) -> Tensor:
-    if target.dtype not in (torch.int32, torch.int64):
-        raise TypeError(f"target_log_prob: target is {target.dtype}; it must be int32 or int64")
+    if target.is_floating_point() or target.is_complex() or target.dtype is torch.bool:
+        raise TypeError(f"target_log_prob: target is {target.dtype}; it must hold integers")
     if target.shape != logits.shape[:-1] or target.device != logits.device:
         raise ValueError(
             f"target_log_prob: target has shape {tuple(target.shape)} on {target.device}; "
@@ -131,5 +197,5 @@ def _refuse_targets(target: Tensor, stray: Tensor, like: Tensor) -> Tensor:
     accepted = torch.iinfo(torch.int64).min
     empty_rows = like.new_empty((*like.shape, 0))
     refused = target.long().clamp(min=accepted + 1).masked_fill(~stray, accepted)
-    verdict: Tensor = LOG_PROB.call(empty_rows, None, refused, None, 1, accepted, False)[0]
+    verdict: Tensor = LOG_PROB(empty_rows, None, refused, None, 1, accepted, False, False)[0]
     return verdict

@@ -1,110 +1,147 @@
-"""Log-softmax."""
+"""Softmax, log-softmax and logsumexp."""
 
-from typing import Any
+import math
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor
-from torch._C import _is_any_autocast_enabled
-from torch.compiler import is_dynamo_compiling
 
-from .. import _native
+from .._ops import softmax as ops
 from .._options import by_value
-from .._route import Role, Route
-from ._operator import Arguments, Grads, Kept, Operator
-from ._rules import check_dim, check_out
+from ._errors import BadValueError
+from ._operator import TORCH, Operator
+from ._rules import check_dim, check_mask, check_out, check_storage, deliver
 
-_SHORT_FLOATS = (torch.float16, torch.bfloat16)
-
-
-def computing_type(dtype: torch.dtype) -> torch.dtype:
-    return torch.float32 if dtype in _SHORT_FLOATS else dtype
+# ---- The same in PyTorch's operators ----
 
 
-def centred(x: Tensor, p: Tensor, dim: int) -> Tensor:
-    """`x` less its mean under the probabilities `p`."""
-    return x - (p * x).sum(dim, keepdim=True)
+def _filled(x: Tensor, mask: Tensor | None, number: float) -> Tensor:
+    return x if mask is None else x.masked_fill(mask, number)
 
 
-class _LogSoftmax(Operator[Tensor]):
-    schema = "log_softmax(Tensor x, int dim, ScalarType dtype) -> Tensor"
-    route = Route(
-        "log_softmax",
-        {"x": Role.SOURCE | Role.TYPE_NOTED, "axis": Role.NOTED, "dtype": Role.NUMBER},
-        saves_result=True,
-    )
-
-    def run(self, arguments: Arguments, out: Tensor | None = None) -> Any:
-        x, dim, dtype = arguments
-        return _native.log_softmax(x, dim, dtype=dtype, out=out)
-
-    def fake(self, x: Tensor, dim: int, dtype: torch.dtype) -> Tensor:
-        return x.new_empty(x.shape, dtype=dtype)
-
-    def keep(self, y: Tensor, arguments: Arguments) -> Kept:
-        x, dim, _ = arguments
-        return (y,), (x.dtype, dim)
-
-    def backward(self, ctx: Any, grad: Tensor) -> Grads:
-        dtype, dim = ctx.options
-        return (_GRAD.call(*ctx.saved_tensors, grad, dim, dtype),)
-
-    def with_tangents(self, arguments: Arguments) -> Tensor:
-        """PyTorch's own, since what its backward pass keeps must have tangents too."""
-        return torch.log_softmax(*arguments)
+def _stock_log_softmax(x: Tensor, mask: Tensor | None, dim: int, dtype: torch.dtype) -> Tensor:
+    return _filled(torch.log_softmax(_filled(x, mask, -math.inf), dim, dtype), mask, -math.inf)
 
 
-class _LogSoftmaxGrad(Operator[Tensor]):
-    """`grad - exp(y) * sum(grad)`."""
-
-    schema = "log_softmax_grad(Tensor y, Tensor grad, int dim, ScalarType dtype) -> Tensor"
-    differentiable = 2
-
-    def run(self, arguments: Arguments, out: None = None) -> Any:
-        y, grad, dim, dtype = arguments
-        return _native.log_softmax_grad(y, grad, dim, dtype=dtype)
-
-    def fake(self, y: Tensor, grad: Tensor, dim: int, dtype: torch.dtype) -> Tensor:
-        return y.new_empty(y.shape, dtype=dtype)
-
-    def keep(self, result: Tensor, arguments: Arguments) -> Kept:
-        y, grad, dim, _ = arguments
-        return (y, grad), (dim,)
-
-    def backward(self, ctx: Any, upstream: Tensor) -> Grads:
-        (y, grad), (dim,) = ctx.saved_tensors, ctx.options
-        p = y.to(computing_type(y.dtype)).exp()
-        y_grad = -upstream * p * grad.sum(dim, keepdim=True, dtype=p.dtype)
-        return y_grad, centred(upstream, p, dim)
-
-    def with_tangents(self, arguments: Arguments) -> Any:
-        y, grad, dim, dtype = arguments
-        return torch._log_softmax_backward_data(grad, y, dim, y.dtype).to(dtype)
+def _stock_softmax(x: Tensor, mask: Tensor | None, dim: int, dtype: torch.dtype) -> Tensor:
+    return _filled(torch.softmax(_filled(x, mask, -math.inf), dim, dtype), mask, 0)
 
 
-_LOG_SOFTMAX = _LogSoftmax()
-_GRAD = _LogSoftmaxGrad()
+def _stock_logsumexp(x: Tensor, mask: Tensor | None, dim: int) -> Tensor:
+    x = _filled(ops.kept(TORCH, x, None), mask, -math.inf)
+    is_empty = (x == -math.inf).all(dim, keepdim=True)  # PyTorch's derivative would be NaN.
+    return x.masked_fill(is_empty, 0).logsumexp(dim, True).masked_fill(is_empty, -math.inf)
+
+
+def _stock_log_softmax_grad(
+    y: Tensor, grad: Tensor, mask: Tensor | None, dim: int, dtype: torch.dtype
+) -> Tensor:
+    grad = ops.kept(TORCH, grad, mask)
+    return _filled(grad - y.to(grad.dtype).exp() * grad.sum(dim, True), mask, 0).to(dtype)
+
+
+def _stock_softmax_grad(
+    y: Tensor, grad: Tensor, mask: Tensor | None, dim: int, dtype: torch.dtype
+) -> Tensor:
+    y, grad = ops.kept(TORCH, y, mask), ops.kept(TORCH, grad, mask)
+    return _filled(y * ops.centred(TORCH, grad, y, dim), mask, 0).to(dtype)
+
+
+def _stock_logsumexp_grad(x: Tensor, grad: Tensor, mask: Tensor | None, dim: int) -> Tensor:
+    absent = ops.either(mask, x == -math.inf)
+    return _filled(_stock_softmax(x, absent, dim, grad.dtype) * grad, absent, 0).to(x.dtype)
+
+
+_LOG_SOFTMAX = Operator(ops.LogSoftmax, stock=_stock_log_softmax)
+_SOFTMAX = Operator(ops.Softmax, stock=_stock_softmax)
+_LOGSUMEXP = Operator(ops.Logsumexp, stock=_stock_logsumexp)
+Operator(ops.LogSoftmaxGrad, stock=_stock_log_softmax_grad)
+Operator(ops.SoftmaxGrad, stock=_stock_softmax_grad)
+Operator(ops.LogsumexpGrad, stock=_stock_logsumexp_grad)
+
+
+# ---- The functions ----
+
+
+def _normalise(
+    name: str,
+    operator: Operator,
+    input: Tensor,
+    dim: int,
+    dtype: torch.dtype | None,
+    mask: Tensor | None,
+    out: Tensor | None,
+) -> Tensor:
+    dim = by_value(name, "dim", dim)
+    check_dim(name, dim, input.ndim)
+    if mask is not None:
+        check_mask(name, mask)
+    if dtype is None:
+        is_widened = out is None and input.is_cuda and torch.is_autocast_enabled("cuda")
+        dtype = TORCH.computing_type(input.dtype) if is_widened else input.dtype
+    elif dtype != TORCH.computing_type(input.dtype):
+        check_storage(name, input)
+        input = input.to(dtype)
+    if out is not None:
+        check_out(name, out, input)
+    return operator.into(out, input, mask, dim, dtype)
 
 
 def log_softmax(
-    input: Tensor, dim: int, dtype: torch.dtype | None = None, *, out: Tensor | None = None
+    input: Tensor,
+    dim: int,
+    dtype: torch.dtype | None = None,
+    *,
+    mask: Tensor | None = None,
+    out: Tensor | None = None,
 ) -> Tensor:
     """`torch.log_softmax`, of `input` cast to `dtype` if that is given.
 
     From 16 bits to float32, which CUDA's autocast also asks for, the cast takes no pass of its own.
+    Places where `mask` is true are left out: they give -inf, and have gradient 0.
     """
-    eager = out is None and not is_dynamo_compiling()
-    may_autocast = _is_any_autocast_enabled() if eager else out is None
-    if dtype is None and may_autocast and input.dtype in _SHORT_FLOATS and input.is_cuda:
-        dtype = torch.float32 if torch.is_autocast_enabled("cuda") else None
-    if eager and (result := _LOG_SOFTMAX.quick(input, dim, dtype)) is not None:
-        return result
-    dim = by_value("log_softmax", "dim", dim)
-    check_dim("log_softmax", dim, input.ndim)
-    if dtype is None:
-        dtype = input.dtype
-    elif dtype != computing_type(input.dtype):
-        input = input.to(dtype)
+    return _normalise("log_softmax", _LOG_SOFTMAX, input, dim, dtype, mask, out)
+
+
+def softmax(
+    input: Tensor,
+    dim: int,
+    dtype: torch.dtype | None = None,
+    *,
+    mask: Tensor | None = None,
+    out: Tensor | None = None,
+) -> Tensor:
+    """`torch.softmax`, with the options of `log_softmax`. A place that is left out gives 0."""
+    return _normalise("softmax", _SOFTMAX, input, dim, dtype, mask, out)
+
+
+def logsumexp(
+    input: Tensor,
+    dim: int | Sequence[int],
+    keepdim: bool = False,
+    *,
+    mask: Tensor | None = None,
+    out: Tensor | None = None,
+) -> Tensor:
+    """`torch.logsumexp`, leaving out the places where `mask`. It is float32 for a 16-bit `input`.
+
+    A row with nothing in it, or only -inf, gives -inf and has gradient 0.
+    """
+    name = "logsumexp"
+    dims = [by_value(name, "dim", each) for each in (dim if isinstance(dim, Sequence) else [dim])]
+    for each in dims:
+        check_dim(name, each, input.ndim)
+    axes = sorted({each % max(input.ndim, 1) for each in dims})
+    if len(axes) != len(dims) or (input.ndim and not dims):
+        raise BadValueError(f"{name}: dim is {dim}, but must name some dimensions, once each")
+    if mask is not None:
+        check_mask(name, mask)
     if out is not None:
-        check_out("log_softmax", out, input)
-        return _LOG_SOFTMAX.call_into(out, input.shape, input, dim, dtype)
-    return _LOG_SOFTMAX.call(input, dim, dtype)
+        check_out(name, out, input)
+    if not (input.is_floating_point() or input.is_complex()):
+        check_storage(name, input)
+        input = input.to(torch.get_default_dtype())
+    result = input if input.ndim else input[None]
+    for axis in reversed(axes or [0]):  # One axis after another copies nothing.
+        result, mask = _LOGSUMEXP(result, mask, axis), None
+    return deliver(name, result if keepdim and input.ndim else result.squeeze(axes or 0), out)

@@ -1,10 +1,12 @@
 """The operators that accumulate nothing, and so are served only where that is faster."""
 
+from collections.abc import Callable, Sequence
+
 import torch
 from torch import Tensor
 
 from ... import _native
-from ._rules import at_least_1d, broadcast_index, corner, require
+from ._rules import broadcast_index, corner, index_vector, require
 
 # Passing a call on costs about as much Python as serving it, so being small is seldom a reason.
 # These are the cases in which passing it on was measured to be faster.
@@ -14,19 +16,38 @@ SMALLEST_GATHER = 1 << 14
 WIDE_ROW, CACHED_RESULT = 1 << 10, range(1 << 18, 1 << 24)
 
 
-def log_softmax(x: Tensor, dim: int, half_to_float: bool, *, out: Tensor | None = None) -> Tensor:
+def normalise(
+    function: Callable[..., Tensor],
+    x: Tensor,
+    dim: int,
+    half_to_float: bool,
+    *,
+    out: Tensor | None = None,
+) -> Tensor:
+    """`function` is the library's softmax or log-softmax."""
     if not half_to_float:
-        return _native.log_softmax(x, dim, dtype=x.dtype, out=out)
+        return function(x, dim, dtype=x.dtype, out=out)
     require(x.is_cuda and x.dtype == torch.float16, "ATen widens only float16, on CUDA")
-    return _native.log_softmax(x, dim, dtype=torch.float32, out=out)
+    return function(x, dim, dtype=torch.float32, out=out)
 
 
-def log_softmax_backward(
-    y_grad: Tensor, y: Tensor, dim: int, dtype: torch.dtype, *, out: Tensor | None = None
+def normalise_backward(
+    function: Callable[..., Tensor],
+    y_grad: Tensor,
+    y: Tensor,
+    dim: int,
+    dtype: torch.dtype,
+    *,
+    out: Tensor | None = None,
 ) -> Tensor:
     require(dtype == y.dtype or (y.is_cuda and dtype == torch.float16), "the types do not agree")
     require(y_grad.shape == y.shape, "the shapes do not agree")
-    return _native.log_softmax_grad(y, y_grad, dim, dtype=dtype, out=out)
+    return function(y, y_grad, dim, dtype=dtype, out=out)
+
+
+def logsumexp(x: Tensor, dims: Sequence[int], keepdim: bool = False) -> Tensor:
+    require(len(dims) == 1, "it reduces several axes")
+    return _native.logsumexp(x, dims[0], keepdims=keepdim).to(x.dtype)
 
 
 def _require_bool(mask: Tensor) -> None:
@@ -58,7 +79,7 @@ def index_select(x: Tensor, dim: int, index: Tensor, *, out: Tensor | None = Non
         row = x.nbytes // x.shape[0]
         copies_rows = row >= WIDE_ROW and x.is_contiguous()
         require(not (copies_rows and row * index.numel() in CACHED_RESULT), "PyTorch is faster")
-    return _native.index_select(x, at_least_1d(index), dim, negative="error", out=out)
+    return _native.index_select(x, index_vector(index), dim, negative="error", out=out)
 
 
 def gather(x: Tensor, dim: int, index: Tensor, *, sparse_grad: bool = False) -> Tensor:

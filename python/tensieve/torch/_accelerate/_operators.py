@@ -1,10 +1,12 @@
 """Which of ATen's operators are overridden, and by what."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 from torch import Tensor
 
+from ... import _native
 from . import _moves, _sums
 
 
@@ -43,12 +45,23 @@ class Operator(NamedTuple):
 
 # ATen builds `embedding`, `index_put`, the masked `out=` forms and many gradients from these.
 OPERATORS = (
-    Operator("log_softmax", _moves.log_softmax, ("_log_softmax", "_log_softmax.out")),
+    Operator(
+        "log_softmax",
+        partial(_moves.normalise, _native.log_softmax),
+        ("_log_softmax", "_log_softmax.out"),
+    ),
     Operator(
         "log_softmax_backward",
-        _moves.log_softmax_backward,
+        partial(_moves.normalise_backward, _native.log_softmax_grad),
         ("_log_softmax_backward_data", "_log_softmax_backward_data.out"),
     ),
+    Operator("softmax", partial(_moves.normalise, _native.softmax), ("_softmax", "_softmax.out")),
+    Operator(
+        "softmax_backward",
+        partial(_moves.normalise_backward, _native.softmax_grad),
+        ("_softmax_backward_data",),
+    ),
+    Operator("logsumexp", _moves.logsumexp, ("logsumexp",)),
     Operator(
         "masked_fill",
         _moves.masked_fill,

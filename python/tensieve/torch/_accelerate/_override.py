@@ -3,14 +3,16 @@
 import threading
 import warnings
 from collections import deque
-from collections.abc import Callable
+from itertools import product
 from typing import Any, Protocol
 
 import torch
 from torch import Tensor
 
+from ..._frameworks import torch_compat as compat
+from .._rules import check_storage
 from ._operators import OPERATORS, Operator
-from ._rules import Declined, require, require_apart, require_dtype
+from ._rules import Declined, require, require_apart, require_dtype, require_unnamed
 
 # How the library refuses a call, having written nothing.
 _REFUSALS = (TypeError, ValueError, IndexError, OverflowError, NotImplementedError)
@@ -23,7 +25,8 @@ class Policy(Protocol):
     """What the kernels ask of, and tell, whoever installed them."""
 
     def is_strict(self) -> bool: ...
-    def count(self, name: str, served: bool) -> None: ...
+    def count(self, name: str, served: bool, on_gpu: bool) -> None: ...
+    def note_unserved_gpu(self, reason: str) -> None: ...
 
 
 class _ThreadState(threading.local):
@@ -32,12 +35,6 @@ class _ThreadState(threading.local):
 
 
 _thread = _ThreadState()
-
-
-def _found_late(error: Exception, x: Tensor) -> bool:
-    """Such an error was raised after the write, or belongs to an earlier call and has a note."""
-    bad_data = isinstance(error, IndexError) or "the mask selects" in str(error)
-    return hasattr(error, "__notes__") or (x.is_cuda and bad_data)
 
 
 class _Kernel:
@@ -52,32 +49,41 @@ class _Kernel:
         if _thread.in_pytorch:
             return self.original.call_boxed(keys, *arguments, **options)
         # A backward pass arrives with these hooks on, and PyTorch's kernels never run them.
-        with torch._C.DisableTorchFunction():
+        with compat.without_torch_function():
             return self.route(keys, arguments, options)
 
     def route(self, keys: object, arguments: tuple[Any, ...], options: dict[str, Any]) -> Any:
+        name, on_gpu = self.operator.name, arguments[0].is_cuda
+        for each in (*arguments, *options.values()):
+            for tensor in each if isinstance(each, list) else (each,):
+                if isinstance(tensor, Tensor):
+                    check_storage(name, tensor)
         try:
             result = self.serve(arguments, options)
         except (Declined, *_REFUSALS) as error:
-            if _found_late(error, arguments[0]):
+            # Such an error was raised after the write, or belongs to an earlier call.
+            if getattr(error, "found_late", False):
                 raise
             reason = str(error)
+            if on_gpu and isinstance(error, NotImplementedError):
+                self.policy.note_unserved_gpu(reason)
         else:
-            self.policy.count(self.operator.name, True)
+            self.policy.count(name, True, on_gpu)
             return result
 
         if self.policy.is_strict() and self.operator.accumulates(*arguments):
             self.raise_pytorchs_error(keys, arguments, options)
             raise RuntimeError(
-                f"accelerate(strict=True): {self.operator.name} would accumulate in PyTorch's "
+                f"accelerate(strict=True): {name} would accumulate in PyTorch's "
                 f"kernel, because {reason}"
             )
-        self.policy.count(self.operator.name, False)
+        self.policy.count(name, False, on_gpu)
         return self.pass_on(keys, arguments, options)
 
     def serve(self, arguments: tuple[Any, ...], options: dict[str, Any]) -> Tensor:
         x: Tensor = arguments[0]
         require_dtype(x)
+        require_unnamed(x)
         require(x.numel() > 0, "the tensor is empty")
         if self.in_place:
             out, others = x, arguments[1:]
@@ -126,17 +132,18 @@ def _override(library: Any, operator: Operator, overload: str, key: str, policy:
     return torch.library.get_kernel(f"aten::{overload}", key)
 
 
-def install(policy: Policy) -> Callable[[], None]:
-    """Overrides every operator, and returns the function that undoes it."""
+def new_library() -> Any:
+    return torch.library.Library("aten", "IMPL")  # type: ignore[no-untyped-call]
+
+
+def install(library: Any, policy: Policy) -> None:
+    """Overrides every operator, until the library's kernels are removed."""
+    compat.without_torch_function()  # Fails now, and not in each kernel, if PyTorch lacks it.
     keys = ("CPU", "CUDA") if torch.version.cuda else ("CPU",)
-    library = torch.library.Library("aten", "IMPL")  # type: ignore[no-untyped-call]
+    handles: list[object] = []
+    _recent_handles.append(handles)
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "(?s).*Overriding a previously registered kernel")
-        handles = [
-            _override(library, operator, overload, key, policy)
-            for operator in OPERATORS
-            for overload in operator.overloads
-            for key in keys
-        ]
-    _recent_handles.append(handles)
-    return library._destroy
+        for operator in OPERATORS:
+            for overload, key in product(operator.overloads, keys):
+                handles.append(_override(library, operator, overload, key, policy))

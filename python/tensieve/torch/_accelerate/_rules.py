@@ -1,6 +1,6 @@
 """What the operators' kernels share: how one declines a call, and ATen's rules for axes."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 
 import torch
 from torch import Tensor
@@ -13,8 +13,6 @@ _DTYPES = frozenset(
         *(torch.complex64, torch.complex128),
     ]
 )
-
-share_storage: Callable[[Tensor, Tensor], bool] = torch._C._is_alias_of  # type: ignore[attr-defined]
 
 
 class Declined(Exception):
@@ -33,10 +31,15 @@ def require_dtype(x: Tensor) -> None:
         raise Declined(f"the type is {x.dtype}")
 
 
+def require_unnamed(x: Tensor) -> None:
+    """Declines a named tensor, in the versions of PyTorch that have them."""
+    require(not any(getattr(x, "names", ())), "the tensor has named axes")
+
+
 def require_apart(out: Tensor, arguments: Iterable[object]) -> None:
     """Declines an overlap, which the library would allow and PyTorch refuses."""
     for other in arguments:
-        if isinstance(other, Tensor) and share_storage(out, other):
+        if isinstance(other, Tensor) and other.device == out.device:
             require(not _seen_to_overlap(out, other), "the output overlaps an input")
 
 
@@ -52,6 +55,13 @@ def at_least_1d(x: Tensor) -> Tensor:
     return x if x.ndim else x.unsqueeze(0)
 
 
+def index_vector(index: Tensor) -> Tensor:
+    """The library takes more: it would read a mask of bytes as numbers, for one."""
+    require(index.dtype in (torch.int32, torch.int64), "the index is neither int32 nor int64")
+    require(index.ndim <= 1, "the index is not a vector")
+    return at_least_1d(index)
+
+
 def broadcast_index(x: Tensor, dim: int, index: Tensor) -> tuple[int, Tensor]:
     """The axis and the 1-D index of a gather or scatter whose index varies only along `dim`."""
     rank = x.ndim
@@ -61,7 +71,7 @@ def broadcast_index(x: Tensor, dim: int, index: Tensor) -> tuple[int, Tensor]:
     for other in range(rank):
         if other != axis and shape[other] > 1 and strides[other] != 0:
             raise Declined("the index is not one vector that was expanded along the other axes")
-    return axis, index.as_strided((shape[axis],), (strides[axis],))
+    return axis, index_vector(index.as_strided((shape[axis],), (strides[axis],)))
 
 
 def corner(x: Tensor, shape: torch.Size, whole_axis: int | None = None) -> Tensor:

@@ -1,4 +1,4 @@
-"""The routes of tensieve.paddle: `quick` serves the usual calls, and does as `call` does."""
+"""How tensieve.paddle records a call: hooks, leaks, threads, and the casts of numbers."""
 
 import sys
 import weakref
@@ -23,6 +23,9 @@ USUAL = {
     "add to itself": lambda x, v: tp.index_add(x, ROWS, 0, x),
     "expand": lambda x, v: tp.expand(x, (2, -1, 4)),
     "log_softmax": lambda x, v: tp.log_softmax(x, 0),
+    "softmax": lambda x, v: tp.softmax(x, mask=MASK),
+    "logsumexp": lambda x, v: tp.logsumexp(x, 1, True),
+    "scatter": lambda x, v: tp.masked_scatter(x, MASK, v),
     "log_prob": lambda x, v: tp.target_log_prob(x, ROWS, ignore_index=0).log_prob,
     "entropy": lambda x, v: tp.target_log_prob(
         x, ROWS, mask=MASK, temperature=WARMTH, entropy=True
@@ -33,12 +36,6 @@ NARROW = {
     "widen": lambda x, v: tp.log_softmax(x.astype("bfloat16"), 0, "float32"),
 }
 each_usual_call = pytest.mark.parametrize("call", USUAL.values(), ids=USUAL)
-
-
-def operators():
-    modules = (tp._linear, tp._softmax)
-    values = (value for module in modules for value in vars(module).values())
-    return [value for value in values if isinstance(value, tp._operator.Operator)]
 
 
 def tables():
@@ -53,20 +50,10 @@ def outcome(call, inputs):
 
 @pytest.mark.parametrize("name", USUAL | NARROW)
 @pytest.mark.parametrize("grad", [False, True])
-def test_a_usual_call_takes_no_other_route(name, grad, monkeypatch):
-    for operator in operators():
-        monkeypatch.delattr(operator, "call")
+def test_a_call_on_a_parameter_is_recorded_only_with_gradients_on(name, grad):
     inputs = [paddle.create_parameter([3, 4], "float32"), tables()[1]]
     with paddle.set_grad_enabled(grad):
         assert (USUAL | NARROW)[name](*inputs).stop_gradient != grad
-
-
-@each_usual_call
-def test_the_other_route_agrees(call, monkeypatch):
-    quick = outcome(call, tables())
-    for operator in operators():
-        monkeypatch.setattr(operator, "quick", lambda *_: None)
-    assert_close(quick, outcome(call, tables()), 0)
 
 
 @pytest.mark.parametrize("dtype", ["float16", "bfloat16", "float32", "float64", "int64"])
@@ -93,7 +80,7 @@ def test_a_number_is_rounded_to_sixteen_bits_as_in_paddle(dtype):
 @pytest.mark.parametrize("mask_type", ["bool", "int32"])
 @pytest.mark.parametrize("number", [float, complex, np.float64, np.float32])
 def test_a_number_too_small_for_float16_is_zero(number, mask_type):
-    """Paddle's cast gives 1.85e-6 for 1e-25. A mask of integers takes the other route."""
+    """Paddle's cast gives 1.85e-6 for 1e-25."""
     x, mask = paddle.ones([1], "float16"), paddle.ones([1], mask_type)
     for value in [sign * 1.3 * 2.0**power for sign in (1, -1) for power in range(-95, -20)]:
         found = tp.masked_fill(x, mask, number(value)).numpy()
@@ -133,7 +120,9 @@ def test_amp_casts_a_second_source():
 
 
 @each_usual_call
-def test_a_gradient_that_never_arrives_is_zero(call):
+def test_a_gradient_that_never_arrives_is_an_error(call):
+    """On the result of one of Paddle's own operators it is a crash."""
+
     class Drop(paddle.autograd.PyLayer):
         @staticmethod
         def forward(ctx, dropped):
@@ -144,8 +133,8 @@ def test_a_gradient_that_never_arrives_is_zero(call):
             return None
 
     x, value = tables()
-    Drop.apply(call(x.sin(), value)).backward()
-    assert_close([x.grad], [paddle.zeros_like(x)], 0)
+    with pytest.raises(OSError, match="gave None for the gradient"):
+        Drop.apply(call(x.sin(), value)).backward()
 
 
 @pytest.mark.parametrize("dtype", ["complex64", "float32"])
@@ -159,12 +148,12 @@ def test_a_complex_or_empty_tensor_is_recorded(dtype, count):
         tensieve.contiguous(x)
 
 
-DECLINED = {"a mask of floats": lambda x, v: tp.masked_fill(x, MASK.astype("float32"), v)}
+CAST = {"a mask of floats": lambda x, v: tp.masked_fill(x, MASK.astype("float32"), v)}
 
 
-@pytest.mark.parametrize("name", USUAL | NARROW | DECLINED)
+@pytest.mark.parametrize("name", USUAL | NARROW | CAST)
 def test_nothing_is_leaked(name):
-    call, inputs = (USUAL | NARROW | DECLINED)[name], tables()
+    call, inputs = (USUAL | NARROW | CAST)[name], tables()
 
     def run(count):
         for _ in range(count):
@@ -220,7 +209,7 @@ def test_a_hook_that_fails_or_calls_the_library():
     assert_close(outcome(lambda *_: out, [x, value]), outcome(USUAL["entropy"], [x, value]), 0)
 
 
-@pytest.mark.parametrize("name", [name for name in USUAL if name != "entropy"])
+@pytest.mark.parametrize("name", USUAL)
 def test_a_hook_replaces_the_gradient_of_a_result(name):
     def doubled(*inputs):
         out = USUAL[name](*inputs)
@@ -295,18 +284,32 @@ def test_a_pass_that_stops_at_a_result_does_not_hoard_later_gradients():
     assert paddle.grad(tp.expand(x, [3, 2]).sum(), [x])[0].tolist() == [3, 3]
 
 
-def test_a_hook_on_one_of_two_results_may_only_watch():
-    def run(hook):
-        x = tables()[0]
-        log_prob, entropy, _ = tp.target_log_prob(x, ROWS, entropy=True)
-        entropy.register_hook(hook)
-        (log_prob + entropy).sum().backward()
-        return x.grad.tolist()
+@pytest.mark.parametrize("hook", [lambda grad: grad * 2, rebound_to(lambda grad: grad * 2)])
+def test_a_hook_on_one_of_several_results(hook):
+    hooked, scaled = tables()[0], tables()[0]
+    log_prob, entropy, _ = tp.target_log_prob(hooked, ROWS, entropy=True)
+    entropy.register_hook(hook)
+    (log_prob + entropy).sum().backward()
+    log_prob, entropy, _ = tp.target_log_prob(scaled, ROWS, entropy=True)
+    (log_prob + 2 * entropy).sum().backward()
+    assert_close([hooked.grad], [scaled.grad], 0)
 
-    for hook in (lambda grad: grad * 2, rebound_to(lambda grad: grad * 2)):
-        with pytest.raises(OSError, match=r"paddle\.assign"):
-            run(hook)
-    assert run(lambda grad: grad) == run(lambda _: None)
+
+def test_a_second_derivative_is_refused_where_a_hook_has_cut_the_graph():
+    x = tables()[0]
+    with paddle.autograd.saved_tensors_hooks(lambda each: each.numpy(), paddle.to_tensor):
+        out = tp.logsumexp(x * 1)
+    with pytest.raises(OSError, match="under saved-tensor hooks"):
+        paddle.grad(out, x, create_graph=True)
+
+
+def test_the_input_of_a_softmax_is_not_kept():
+    x = np.zeros((3, 4), "float32")
+    alive, leaf = weakref.ref(x), paddle.from_dlpack(x).requires_grad_()
+    out = tp.softmax(leaf)
+    del x, leaf
+    assert alive() is None
+    out.sum().backward()
 
 
 @pytest.mark.parametrize("after", [lambda out: out, paddle.assign])

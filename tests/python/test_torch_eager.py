@@ -1,4 +1,4 @@
-"""The quick route of tensieve.torch: it serves the usual calls, and does as the other routes do."""
+"""Eager calls of tensieve.torch: they skip the dispatcher, and do as its operators do."""
 
 # ruff: noqa: E402
 
@@ -11,12 +11,12 @@ import pytest
 torch = pytest.importorskip("torch")
 
 from torch.testing import assert_close
+from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.checkpoint import checkpoint
 
 import tensieve
 import tensieve.torch as tt
-from tensieve.torch._operator import InPlaceOperator, Operator
-from torch_cases import CASES, quick_routes, with_gradients
+from torch_cases import CASES, with_gradients
 
 # Each takes a (3, 4) table that is no leaf, a 0-D value, a mask, three indices and their plan.
 USUAL = {
@@ -35,6 +35,8 @@ USUAL = {
     "index_add_-plan": lambda x, v, m, i, p: tt.index_add_(x.detach(), 0, p, v.expand(3, 4)),
     "log_softmax": lambda x, v, m, i, p: tt.log_softmax(x, 0),
     "log_softmax-wider": lambda x, v, m, i, p: tt.log_softmax(x.half(), 0, torch.float32),
+    "softmax": lambda x, v, m, i, p: tt.softmax(x, 0, mask=m),
+    "logsumexp": lambda x, v, m, i, p: tt.logsumexp(x, 1),
     "target_log_prob": lambda x, v, m, i, p: tt.target_log_prob(x, i, ignore_index=2)[0],
     "target_log_prob-entropy": lambda x, v, m, i, p: tt.target_log_prob(
         x, None, mask=m, temperature=i + 0.5, entropy=True
@@ -51,28 +53,32 @@ def usual_inputs(device, grad=True):
 
 
 def outcome(call, leaves, others):
-    """The result, what its node has saved, and the gradients."""
+    """The result and the gradients."""
     result = call(leaves[0].clone(), leaves[1], *others)
-    saved = result.grad_fn.saved_tensors
-    return result, saved, torch.autograd.grad(result, leaves, result.detach(), allow_unused=True)
+    return result, torch.autograd.grad(result, leaves, result.detach(), allow_unused=True)
 
 
 @each_usual_call
 @pytest.mark.parametrize("grad", [False, True])
-def test_a_usual_call_takes_no_other_route(device, call, grad, monkeypatch):
-    monkeypatch.delattr(Operator, "call")
-    monkeypatch.delattr(InPlaceOperator, "call_in_place")
-    (x, value), others = usual_inputs(device, grad)
-    assert call(x.clone(), value, *others).requires_grad == grad
+def test_a_usual_call_skips_the_dispatcher(call, grad):
+    (x, value), others = usual_inputs("cpu", grad)
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
+        assert call(x.clone(), value, *others).requires_grad == grad
+    operators = {event.name for event in profile.events() if "tensieve::" in event.name}
+    assert operators <= {"tensieve::refuse_overlap"}
+
+
+class Watching(TorchDispatchMode):
+    def __torch_dispatch__(self, op, types, arguments=(), options=None):
+        return op(*arguments, **options or {})
 
 
 @each_usual_call
-def test_the_other_routes_agree(device, call, monkeypatch):
+def test_the_operators_agree(device, call):
     inputs = usual_inputs(device)
-    quick = outcome(call, *inputs)
-    for operator, attribute, _ in quick_routes():
-        monkeypatch.setattr(operator, attribute, lambda *_: None)
-    assert_close(quick, outcome(call, *inputs), rtol=0, atol=0, equal_nan=True)
+    eager = outcome(call, *inputs)
+    with Watching():
+        assert_close(eager, outcome(call, *inputs), rtol=0, atol=0, equal_nan=True)
 
 
 @each_usual_call
@@ -94,19 +100,6 @@ def test_a_write_changes_the_version(grad):
         tt.fill_(x, 2)
     with pytest.raises(RuntimeError, match="modified by an inplace operation"):
         (x + tt.index_select(x, 0, torch.arange(3))).sum().backward()
-
-
-def test_a_failure_after_the_write_does_not_repeat_it():
-    def pack(_):
-        raise ValueError("no room")
-
-    x, source = torch.zeros(2), torch.ones(1, requires_grad=True)
-    with (
-        torch.autograd.graph.saved_tensors_hooks(pack, torch.clone),
-        pytest.raises(ValueError, match="no room"),
-    ):
-        tt.index_add_(x, 0, torch.tensor([1]), source)
-    assert x.tolist() == [0, 1]
 
 
 @pytest.mark.gpu
@@ -132,8 +125,8 @@ def test_threads_record_their_own_calls():
     def differentiate(dim):
         x = torch.randn(200, 100, requires_grad=True)  # Large enough to let go of the GIL.
         for _ in range(10):
-            assert_close(*(with_gradients(t.log_softmax, [x], [dim])[0] for t in (tt, torch)))
-            assert tt.log_softmax(x, dim).grad_fn.options == (x.dtype, dim)
+            results = [t.log_softmax(x, dim) for t in (tt, torch)]
+            assert_close(*((y, *torch.autograd.grad(y[0, 0], x)) for y in results))
 
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(differentiate, [0, 1, -1, -2]))

@@ -1,0 +1,129 @@
+"""Each differentiable operation, declared once for PyTorch, Paddle and JAX.
+
+An operation is a dataclass of its arguments, so one of its instances is a call. Its methods give
+the library's result, that result's shape and type, and the gradients. Gradients are made of other
+operations, and so have derivatives of their own. Each framework's adapter builds its autograd
+function, operator or primitive from these, and knows no formula.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import fields, replace
+from functools import cache
+from typing import Any, ClassVar, Literal, NamedTuple, Protocol, Self, TypeAlias
+
+# An adapter reads an argument's kind from the name of its annotation.
+Tensor: TypeAlias = Any
+DType: TypeAlias = Any
+Number: TypeAlias = Any
+Size: TypeAlias = int  # An extent, which a compiler may treat as a symbol.
+Shape: TypeAlias = Sequence[int]
+Negative: TypeAlias = Literal["wrap", "error", "skip"]
+
+Gradients: TypeAlias = tuple[Tensor | None, ...]
+
+
+class Spec(NamedTuple):
+    """A tensor without its values."""
+
+    shape: Shape
+    dtype: DType
+
+
+class Namespace(Protocol):
+    """What a declaration may ask of a framework, besides its tensors' operators and `reshape`."""
+
+    @property
+    def integer(self) -> DType:
+        """The type of a count."""
+
+    def call(self, operation: "Operation") -> Any:
+        """The differentiable result, or a tuple of several."""
+
+    def computing_type(self, dtype: DType) -> DType: ...
+    def broadcast_shapes(self, *shapes: Shape) -> Shape: ...
+    def count_selected(self, shape: Shape, mask: Tensor) -> int: ...
+    def zeros(self, shape: Shape, like: Tensor) -> Tensor: ...
+    def arange(self, count: int, like: Tensor) -> Tensor: ...
+    def astype(self, x: Tensor, dtype: DType) -> Tensor: ...
+    def broadcast_to(self, x: Tensor, shape: Shape) -> Tensor: ...
+    def detach(self, x: Tensor) -> Tensor: ...
+    def exp(self, x: Tensor) -> Tensor: ...
+    def masked_fill(self, x: Tensor, mask: Tensor, number: float) -> Tensor: ...
+
+    def sum(self, x: Tensor, axis: int) -> Tensor:
+        """The axis stays, with extent 1."""
+
+
+class Operation:
+    """The fields are the sources, then the other tensors, then the options."""
+
+    name: ClassVar[str]
+    # The tensors that can have a gradient.
+    sources: ClassVar[tuple[str, ...]]
+    # The tensors whose values `gradients` reads. It finds a `Spec` in place of any other.
+    saves: ClassVar[tuple[str, ...]] = ()
+    # Whether it reads the last result too.
+    saves_result: ClassVar[bool] = False
+    result_count: ClassVar[int] = 1
+    # Whether the results are linear in the sources taken together.
+    linear: ClassVar[bool] = False
+
+    __dataclass_fields__: ClassVar[dict[str, Any]]
+
+    def run(self, out: Any = None) -> Any:
+        """The plain call."""
+        raise NotImplementedError
+
+    def results(self, xp: Namespace) -> tuple[Spec | None, ...]:
+        """The shape and type of each result, or None for one that was not asked for."""
+        raise NotImplementedError
+
+    def gradients(
+        self, xp: Namespace, wanted: Sequence[bool], result: Any, /, *grads: Any
+    ) -> Gradients:
+        """A gradient for each source that is `wanted`, given one for each result.
+
+        None stands for zeros, but not all of `grads` are None. The gradient of a source that was
+        broadcast may have the broadcast shape.
+        """
+        raise NotImplementedError
+
+    def on_tangents(self, *tangents: Tensor | None) -> Self:
+        """For a linear operation, the call that gives the tangents of the results."""
+        return replace(self, **dict(zip(self.sources, tangents, strict=True)))
+
+    @property
+    def arguments(self) -> tuple[Any, ...]:
+        return tuple(vars(self).values())
+
+
+def _find_tensors(kind: type[Operation]) -> tuple[str, ...]:
+    return tuple(field.name for field in fields(kind) if str(field.type).startswith("Tensor"))
+
+
+tensor_names: Callable[[type[Operation]], tuple[str, ...]] = cache(_find_tensors)
+
+
+def split_saved(call: Operation) -> tuple[list[Tensor | None], dict[str, Any]]:
+    """The tensors that the gradients need, and the other arguments with no tensor among them."""
+    others = vars(call).copy()
+    saved = [others.pop(name) for name in call.saves]
+    for name in tensor_names(type(call)):
+        if (tensor := others.get(name)) is not None:
+            others[name] = Spec(tensor.shape, tensor.dtype)
+    return saved, others
+
+
+def join_saved(kind: type[Operation], saved: Sequence[Any], others: dict[str, Any]) -> Operation:
+    """The call to take gradients of. More may follow the tensors that `split_saved` gave."""
+    return kind(**others, **dict(zip(kind.saves, saved, strict=False)))
+
+
+def spec_of(tensor: Tensor) -> Spec:
+    return Spec(tensor.shape, tensor.dtype)
+
+
+def with_extent(shape: Shape, axis: int, extent: int) -> Shape:
+    extents = list(shape)
+    extents[axis] = extent
+    return tuple(extents)
