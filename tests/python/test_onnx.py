@@ -16,6 +16,10 @@ def log_softmax(kind, x, axis=-1):
     return [kind.get(tensieve.log_softmax(kind.put(x), axis))]
 
 
+def softmax(kind, x, axis=-1):
+    return [kind.get(tensieve.softmax(kind.put(x), axis))]
+
+
 def gather(kind, data, indices, axis=0):
     axis %= data.ndim
     slices = kind.get(tensieve.index_select(kind.put(data), kind.put(indices.ravel()), axis))
@@ -57,6 +61,7 @@ def cross_entropy(kind, scores, labels, weights=None, reduction=b"mean", ignore_
 # Each with the fewest cases that a supported version of ONNX has.
 OPERATORS = {
     "LogSoftmax": (log_softmax, 7),
+    "Softmax": (softmax, 7),
     "Gather": (gather, 4),
     "Where": (where, 2),
     "Compress": (compress, 4),

@@ -27,6 +27,8 @@ def test_the_error_of_a_long_row(kind, form, dtype):
     wide = adding_type(dtype)
     y = tensieve.log_softmax(logits, dtype=kind.dtype(wide))
     kind.check(y, softmaxes.log_softmax(x, dtype=wide))
+    kind.check(tensieve.softmax(logits, dtype=kind.dtype(wide)), softmaxes.softmax(x, dtype=wide))
+    kind.check(tensieve.logsumexp(logits), softmaxes.logsumexp(x))
 
     options = {"temperature": 0.7, "entropy": True}
     found = tensieve.target_log_prob(logits, kind.put(target), **options)
@@ -50,12 +52,13 @@ def row_results(kind, x, grad, target, offset):
         return kind.view(flat, rows.shape, (rows.shape[1], 1), offset)
 
     logits, target = put(x), kind.put(target)
-    y = tensieve.log_softmax(logits)
+    y, p, total = tensieve.log_softmax(logits), tensieve.softmax(logits), tensieve.logsumexp(logits)
     scores = tensieve.target_log_prob(logits, target, entropy=True)
     by_rows = tensieve.target_log_prob_grad(
         scores.log_prob, logits, target, scores.stats, entropy_grad=scores.entropy
     )
     tensors = y, tensieve.log_softmax_grad(y, put(grad)), *scores, by_rows
+    tensors += p, tensieve.softmax_grad(p, put(grad)), total, tensieve.logsumexp_grad(logits, total)
     return [kind.get(tensor) for tensor in tensors]
 
 

@@ -70,6 +70,8 @@ def test_a_0d_tensor_is_a_row_of_one(kind):
     for axis in (0, -1):
         kind.check(tensieve.log_softmax(kind.full((), 3), axis), 0)
         kind.check(tensieve.log_softmax_grad(kind.full((), 0), kind.full((), 5), axis), 0)
+        kind.check(tensieve.softmax(kind.full((), 3), axis), 1)
+        kind.check(tensieve.logsumexp(kind.full((), 3), axis), 3)
     with pytest.raises(ValueError, match="axis"):
         tensieve.log_softmax(kind.full((), 3), 1)
 
@@ -93,6 +95,22 @@ def test_views(kind):
 )
 def test_rows_that_are_not_finite(kind, row, expected):
     kind.check(tensieve.log_softmax(kind.put([row] * 2, "float32")), [expected] * 2)
+
+
+def test_softmax_and_logsumexp_of_rows_that_are_not_finite(kind):
+    x = kind.put([[3, -INF], [-INF, -INF], [1, INF], [NAN, INF]], "float32")
+    kind.check(tensieve.softmax(x), [[1, 0], *[[NAN, NAN]] * 3])
+    kind.check(tensieve.logsumexp(x), [3, -INF, INF, NAN])
+    kind.check(tensieve.logsumexp_grad(x[:2], kind.put([2, NAN], "float32")), [[2, 0], [0, 0]])
+
+
+def test_softmax_and_logsumexp_of_rows_that_are_left_out(kind):
+    x, mask = kind.put([[3, NAN], [1, 2]], "float32"), kind.put([[False, True], [True, True]])
+    kind.check(y := tensieve.softmax(x, mask=mask), [[1, 0], [0, 0]])
+    kind.check(tensieve.softmax_grad(y, x, mask=mask), [[0, 0], [0, 0]])
+    kind.check(tensieve.logsumexp(x, mask=mask, keepdims=True), [[3], [-INF]])
+    kind.check(tensieve.logsumexp_grad(x, kind.full(2, 5), mask=mask), [[5, 0], [0, 0]])
+    kind.check(tensieve.logsumexp(kind.full((2, 0), 0)), [-INF, -INF])
 
 
 @pytest.mark.parametrize("left_out", [10000, NAN])
