@@ -61,12 +61,15 @@ class Indexing:
         end = min(size, draw.pick(2, size))
         lowest = max({"wrap": -size, "error": 0, "skip": -2}[negative], -end - 2)
         count = draw.below(most) if lowest < end else 0
-        index = draw.random.integers(lowest, max(end, lowest + 1), count, draw.pick("i4", "i8"))
-        index = np.sort(index) if draw.one_in(4) else index
-        self.slices = replaced(self.table, axis, index.shape)
-        self.arguments = {"index": index, "axis": axis, "negative": negative}
+        other_ranks = [(count // 3, 3), (2, 1, count // 2), () if count else (0, 0)]
+        shape = draw.pick(*other_ranks) if draw.one_in(3) else (count,)
+        index = draw.random.integers(lowest, max(end, lowest + 1), prod(shape))
+        index = (np.sort(index) if draw.one_in(4) else index).reshape(shape)
+        self.slices = replaced(self.table, axis, shape)
+        self.arguments = {"index": draw.integers(index), "axis": axis, "negative": negative}
         if draw.one_in(4):
-            self.arguments = {"index": Plan(index, size, negative), "axis": axis}
+            plan = Plan(draw.integer_array(index), size, negative)
+            self.arguments = {"index": plan, "axis": axis}
 
 
 def _draw_alpha(draw, dtype):
@@ -190,7 +193,8 @@ def index_add(x, index, source, axis=0, *, alpha=1, negative="wrap"):
 
 def _sample_index_add(draw):
     how, dtype = Indexing(draw), draw.dtype(ADDED)
-    x, source = draw.numbers(how.table, dtype), draw.numbers(how.slices, dtype)
+    x, shape = draw.numbers(how.table, dtype), draw.pick(how.slices, draw.part_of(how.slices))
+    source = draw.scalar(dtype) if draw.one_in(8) else draw.numbers(shape, dtype)
     return {"x": x, "source": source, "alpha": _draw_alpha(draw, dtype), **how.arguments}
 
 

@@ -31,14 +31,14 @@ def _draw_rows(draw):
     *batch, width = draw.shape(least_rank=1)
     batch, width, dtype = tuple(batch), width or 1, draw.dtype(FLOATS)
     mask, logits = draw_mask(draw, draw.rows((*batch, width), dtype))
-    target = np.asarray(draw.random.integers(0, width, batch, draw.pick("i4", "i8")))
+    target = np.asarray(draw.random.integers(0, width, batch))
     ignore_index = draw.pick(None, -100, 0)
     if ignore_index is not None:
         target[draw.random.random(batch) < 0.3] = ignore_index
     each = draw.random.uniform(0.2, 3, draw.part_of(batch))
     temperature = draw.pick(1, 0.7, np.asarray(each, adding_type(dtype)))
     options = {"mask": mask, "temperature": temperature, "ignore_index": ignore_index}
-    return {"logits": logits, "target": target, **options}
+    return {"logits": logits, "target": draw.integers(target), **options}
 
 
 def _mask_sparing_targets(w):

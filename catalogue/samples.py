@@ -40,8 +40,9 @@ class Example:
 class Draw:
     """The random choices of one sample."""
 
-    def __init__(self, seed, types=MOVED):
+    def __init__(self, seed, types=MOVED, index_types=INTEGERS):
         self.random, self.types = np.random.default_rng(seed), types
+        self.index_types = [name for name in INTEGERS if name in index_types]
 
     def pick(self, *choices):
         return choices[self.below(len(choices))]
@@ -100,6 +101,17 @@ class Draw:
             return np.asarray(codes).astype(dtype)
 
         return self.expanded(shape, make)
+
+    def integer_array(self, values):
+        """Indices or targets in any type that holds them; mostly one that the kernels read."""
+        values = np.asarray(values)
+        fitting = [name for name in self.index_types if (values.astype(name) == values).all()]
+        return values.astype(self.pick("int32", "int64", self.pick(*fitting)))
+
+    def integers(self, values):
+        """The same, or now and then a list or an int. An empty list can only have one axis."""
+        as_list = self.one_in(6) and (np.size(values) > 0 or np.ndim(values) == 1)
+        return np.asarray(values).tolist() if as_list else self.integer_array(values)
 
     def scalar(self, dtype):
         """A Python number that `dtype` can hold."""

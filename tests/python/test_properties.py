@@ -21,7 +21,7 @@ def test_random_problems(any_kind, name, pytestconfig):
     rounds = pytestconfig.getoption("rounds") // (1 if isinstance(any_kind, NumPy) else 4)
     ran = 0
     for number in range(rounds):
-        draw = Draw([zlib.crc32(name.encode()), number], types)
+        draw = Draw([zlib.crc32(name.encode()), number], types, any_kind.types)
         with np.errstate(all="ignore"):
             scene = Scene(any_kind, draw, OPERATIONS[name])
             try:
