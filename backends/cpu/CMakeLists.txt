@@ -1,11 +1,12 @@
 # The families are compiled once for each instruction set; backend.c picks one at run time.
-file(GLOB_RECURSE kernel_sources CONFIGURE_DEPENDS copy/*.c mask/*.c index/*.c softmax/*.c)
+file(GLOB_RECURSE kernel_sources CONFIGURE_DEPENDS copy/*.c mask/*.c index/*.c reduce/*.c
+     softmax/*.c)
 file(GLOB shared_sources CONFIGURE_DEPENDS common/*.c vec/*.c)
 
 # A call must fit a small stack, of which the operation above a kernel takes up to 16 KiB. Larger
 # buffers belong in common/workspace.h.
 if(NOT TENSIEVE_INSTRUMENT)
-  file(GLOB_RECURSE frame_limited_sources copy/*.c mask/*.c index/*.c)
+  file(GLOB_RECURSE frame_limited_sources copy/*.c mask/*.c index/*.c reduce/*.c)
   set_source_files_properties(${frame_limited_sources} PROPERTIES
                               COMPILE_OPTIONS $<$<CONFIG:Release>:-Wframe-larger-than=20480>)
 endif()

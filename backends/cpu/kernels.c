@@ -25,5 +25,8 @@ const cpu_kernels ISA(kernels) = {
             [TSV_KERNEL_SOFTMAX_GRAD] = ISA(softmax_grad),
             [TSV_KERNEL_LOGSUMEXP] = ISA(logsumexp),
             [TSV_KERNEL_LOGSUMEXP_GRAD] = ISA(logsumexp_grad),
+            [TSV_KERNEL_GROUP_OFFSETS] = ISA(group_offsets),
+            [TSV_KERNEL_MAP_TERMS] = ISA(map_terms),
+            [TSV_KERNEL_REDUCE_TERMS] = ISA(reduce_terms),
         },
 };

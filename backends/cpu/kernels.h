@@ -20,6 +20,10 @@ tsv_status ISA(index_group)(const tsv_call *call, const void *plan);
 tsv_status ISA(gather)(const tsv_call *call, const void *plan);
 tsv_status ISA(scaled_gather)(const tsv_call *call, const void *plan);
 tsv_status ISA(index_add)(const tsv_call *call, const void *plan);
+tsv_status ISA(group_offsets)(const tsv_call *call, const void *plan);
+
+tsv_status ISA(map_terms)(const tsv_call *call, const void *plan);
+tsv_status ISA(reduce_terms)(const tsv_call *call, const void *plan);
 
 tsv_status ISA(log_softmax)(const tsv_call *call, const void *plan);
 tsv_status ISA(log_softmax_grad)(const tsv_call *call, const void *plan);

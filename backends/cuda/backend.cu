@@ -25,6 +25,9 @@ tsv_kernel_function find_kernel(int32_t, tsv_kernel kernel, tsv_dtype) {
   case TSV_KERNEL_GATHER: return enter<tsv_gather_plan, gather>;
   case TSV_KERNEL_SCALED_GATHER: return enter<tsv_gather_plan, scaled_gather>;
   case TSV_KERNEL_INDEX_ADD: return enter<tsv_index_add_plan, index_add>;
+  case TSV_KERNEL_GROUP_OFFSETS: return enter<tsv_offsets_plan, group_offsets>;
+  case TSV_KERNEL_MAP_TERMS: return enter<tsv_terms_plan, map_terms>;
+  case TSV_KERNEL_REDUCE_TERMS: return enter<tsv_terms_plan, reduce_terms>;
   case TSV_KERNEL_LOG_SOFTMAX: return enter<tsv_softmax_plan, log_softmax>;
   case TSV_KERNEL_LOG_SOFTMAX_GRAD: return enter<tsv_softmax_plan, log_softmax_grad>;
   case TSV_KERNEL_TARGET_LOG_PROB: return enter<tsv_log_prob_plan, target_log_prob>;

@@ -21,6 +21,10 @@ tsv_status index_group(const Call &call, const tsv_index_group_plan &plan);
 tsv_status gather(const Call &call, const tsv_gather_plan &plan);
 tsv_status scaled_gather(const Call &call, const tsv_gather_plan &plan);
 tsv_status index_add(const Call &call, const tsv_index_add_plan &plan);
+tsv_status group_offsets(const Call &call, const tsv_offsets_plan &plan);
+
+tsv_status map_terms(const Call &call, const tsv_terms_plan &plan);
+tsv_status reduce_terms(const Call &call, const tsv_terms_plan &plan);
 
 tsv_status log_softmax(const Call &call, const tsv_softmax_plan &plan);
 tsv_status log_softmax_grad(const Call &call, const tsv_softmax_plan &plan);

@@ -25,6 +25,9 @@ static const struct {
     [TSV_KERNEL_SOFTMAX_GRAD] = {run_softmax_grad, true},
     [TSV_KERNEL_LOGSUMEXP] = {run_logsumexp, true},
     [TSV_KERNEL_LOGSUMEXP_GRAD] = {run_logsumexp_grad, true},
+    [TSV_KERNEL_GROUP_OFFSETS] = {run_group_offsets, false},
+    [TSV_KERNEL_MAP_TERMS] = {run_map_terms, true},
+    [TSV_KERNEL_REDUCE_TERMS] = {run_reduce_terms, true},
 };
 
 static tsv_kernel_function find_kernel(int32_t number, tsv_kernel kernel, tsv_dtype dtype) {

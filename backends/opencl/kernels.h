@@ -17,7 +17,11 @@ tsv_status run_index_group(const tsv_call *call, const void *plan);
 /* Scaled or not. */
 tsv_status run_gather(const tsv_call *call, const void *plan);
 tsv_status run_index_add(const tsv_call *call, const void *plan);
+tsv_status run_group_offsets(const tsv_call *call, const void *plan);
 size_t grouping_bytes(int64_t count, int64_t size);
+
+tsv_status run_map_terms(const tsv_call *call, const void *plan);
+tsv_status run_reduce_terms(const tsv_call *call, const void *plan);
 
 tsv_status run_log_softmax(const tsv_call *call, const void *plan);
 tsv_status run_log_softmax_grad(const tsv_call *call, const void *plan);

@@ -30,6 +30,7 @@ typedef enum tsv_fault_kind {
   TSV_FAULT_TARGET = 2, /* the target of row `position` is `value`, in a row of `limit` */
   TSV_FAULT_COUNT = 3,  /* the mask selects `value` elements; the packed tensor has `limit` */
   TSV_FAULT_PLAN = 4,   /* the index plan was not made for `value` indices and an axis of `limit` */
+  TSV_FAULT_OFFSET = 5, /* offsets[position] is `value`, which falls or is outside [0, `limit`] */
   TSV_FAULT_MAX_ENUM = INT32_MAX
 } tsv_fault_kind;
 
@@ -260,6 +261,63 @@ typedef struct tsv_log_prob_plan {
   tsv_dtype target_dtype;
 } tsv_log_prob_plan;
 
+/* Writes what index_group would for `count` indices into an axis of `size`, where the positions
+ * from offsets[j] up to offsets[j + 1] name slice j, and the others are padding. If an offset is a
+ * fault, every index is bad. */
+typedef struct tsv_offsets_plan {
+  size_t struct_size;
+  int64_t count, size;
+  tsv_operand offsets, grouping;
+  tsv_dtype dtype; /* TSV_INT32 or TSV_INT64 */
+} tsv_offsets_plan;
+
+/* How term i follows from the operands of a tsv_terms_plan, in the adding type. Each step is
+ * rounded, with no fused multiply-add. An absent a, b, c or sum counts as 1. */
+typedef enum tsv_formula {
+  TSV_FORMULA_PRODUCT = 0, /* a * b; the only one for integers and bool */
+  TSV_FORMULA_WINNER = 1,  /* a * b where the int64 `winner` is i, and 0 elsewhere */
+  /* a * e / sum * b. Without `max`, e is 1. With it, e is exp(b * c - max), and the term is 0 where
+   * b * c is -inf. */
+  TSV_FORMULA_SHARE = 2,
+  /* The rest are for map_terms, with no summed axis and no other index. */
+  TSV_FORMULA_SOFTMAX = 3,          /* exp(b - max) / sum */
+  TSV_FORMULA_LOG_SOFTMAX = 4,      /* (b - max) - log(sum) */
+  TSV_FORMULA_SOFTMAX_GRAD = 5,     /* b * (c - sum) */
+  TSV_FORMULA_LOG_SOFTMAX_GRAD = 6, /* c - exp(b) * sum */
+  TSV_FORMULA_MAX_ENUM = INT32_MAX
+} tsv_formula;
+
+/* shape[0] terms, each a slice that `formula` makes from slices of the operands. `a`, `winner`,
+ * `max` and `sum` are read at a_index[i], and may be empty. An absent index stands for i itself.
+ * Every index is checked. `a` has `dtype`; `max` and `sum` have the adding type; the other float
+ * operands have either, as the plan says.
+ *
+ * map_terms reads `b` at other_index[i] and `c` at i, and writes term i to out[i], summed over the
+ * last `summed` axes within 100 * eps * sum(|terms|). Those axes are not sorted, and at least two
+ * come before them. If either index is bad the result is NaN (integers: 0). Otherwise padding gives
+ * 0, or -inf for TSV_FORMULA_LOG_SOFTMAX.
+ *
+ * reduce_terms reads `b` at i and `c` at j, and reduces into out[j] the terms with
+ * other_index[i] == j, which is always grouped. A term is left out if a_index[i] is padding. If
+ * that is bad, the term is NaN (integers: left out). Only a sum takes a formula other than the
+ * product.
+ * - A sum is index_add's into zeros, in which a term that a_index leaves out is a zero.
+ * - For max and min, the optional int64 `second_out` gets the winners' i.
+ * - For logsumexp with a `second_out`, `out` gets the maximum and `second_out` the sum of
+ *   exp(term - maximum), which is NaN where the maximum is +inf. Both have the adding type. */
+typedef struct tsv_terms_plan {
+  size_t struct_size;
+  int32_t rank;
+  int32_t summed;
+  const int64_t *shape;
+  tsv_indices a_index, other_index;
+  tsv_operand a, b, c, winner, max, sum, out, second_out;
+  tsv_dtype dtype, b_dtype, c_dtype, out_dtype;
+  tsv_formula formula;
+  tsv_reduce reduce;
+  bool named_only; /* reduce_terms need not write the slices that no index names */
+} tsv_terms_plan;
+
 /* ---- The table ------------------------------------------------------------------------------- */
 
 /* Kernels that add or multiply never see a complex type: its parts arrive as one more axis. Copy,
@@ -286,6 +344,9 @@ typedef enum tsv_kernel {
   TSV_KERNEL_SOFTMAX_GRAD = 15,         /* tsv_softmax_plan */
   TSV_KERNEL_LOGSUMEXP = 16,            /* tsv_softmax_plan */
   TSV_KERNEL_LOGSUMEXP_GRAD = 17,       /* tsv_softmax_plan */
+  TSV_KERNEL_GROUP_OFFSETS = 18,        /* tsv_offsets_plan */
+  TSV_KERNEL_MAP_TERMS = 19,            /* tsv_terms_plan */
+  TSV_KERNEL_REDUCE_TERMS = 20,         /* tsv_terms_plan */
   TSV_KERNEL_MAX_ENUM = INT32_MAX
 } tsv_kernel;
 

@@ -335,6 +335,95 @@ TSV_API tsv_status tsv_index_plan_bytes(const DLTensor *index, int64_t size, int
 TSV_API tsv_status tsv_index_plan(const tsv_context *context, const DLTensor *index, int64_t size,
                                   const tsv_index_options *options, const DLTensor *plan);
 
+/* The length of a plan of `count` indices that `offsets` group. Their values are not read. */
+TSV_API tsv_status tsv_index_plan_from_offsets_bytes(const DLTensor *offsets, int64_t count,
+                                                     int64_t *bytes);
+
+/* The plan of `count` indices in which group j is the positions from offsets[j] up to
+ * offsets[j + 1], as in CSR. Other positions are padding. `offsets` is 1-D, int32 or int64, and one
+ * longer than the axis. An offset below 0 or the one before it, or above `count`, is a bad index.
+ */
+TSV_API tsv_status tsv_index_plan_from_offsets(const tsv_context *context, const DLTensor *offsets,
+                                               int64_t count, const DLTensor *plan);
+
+/* ---- Reductions by index ---------------------------------------------------------------------
+ * Any index may be a plan. A term with an index that is padding is left out, and its results and
+ * gradients are 0. On an accelerator, a float that would be read through a bad index is NaN. */
+
+typedef enum tsv_reduce {
+  TSV_REDUCE_SUM = 0,       /* with the bits of tsv_index_add into zeros */
+  TSV_REDUCE_MEAN = 1,      /* that sum over the count, for floats and complex numbers */
+  TSV_REDUCE_MAX = 2,       /* a NaN wins, and of equals the lowest position; not for complex */
+  TSV_REDUCE_MIN = 3,       /* likewise */
+  TSV_REDUCE_LOGSUMEXP = 4, /* for the types of a softmax */
+  TSV_REDUCE_MAX_ENUM = INT32_MAX
+} tsv_reduce;
+
+typedef struct tsv_aggregate_options {
+  size_t struct_size;
+  const DLTensor *source_index; /* term i is x[source_index[i]], and not x[i] */
+  /* Multiplies the terms, and broadcasts to their shape; a 1-D one lies along the axis. It has the
+   * type of `x`, or of its parts if that is complex, or is float32 beside a 16-bit `x`. */
+  const DLTensor *weight;
+  int64_t count; /* of the terms; may be left 0 unless both indices are plans */
+  tsv_reduce reduce;
+  tsv_negative negative; /* for both indices; a plan keeps the rule that it was made with */
+} tsv_aggregate_options;
+
+/* Slice j of `out` reduces the terms with index[i] == j, which are never written to memory. An
+ * empty group gives 0, or -inf for logsumexp. For max and min, the optional int64 `positions` has
+ * the shape of `out`, and gets each winner's i, or -1. */
+TSV_API tsv_status tsv_aggregate(const tsv_context *context, const DLTensor *x,
+                                 const DLTensor *index, int axis,
+                                 const tsv_aggregate_options *options, const DLTensor *out,
+                                 const DLTensor *positions);
+
+/* The gradient of `x`, with the options of the forward call. Max and min alone take `positions`.
+ * `x` is optional, except for logsumexp. */
+TSV_API tsv_status tsv_aggregate_grad(const tsv_context *context, const DLTensor *out_grad,
+                                      const DLTensor *x, const DLTensor *index,
+                                      const DLTensor *positions, int axis,
+                                      const tsv_aggregate_options *options, const DLTensor *x_grad);
+
+/* The gradient of a weight with the shape and type of `weight_grad`. Only logsumexp reads the
+ * options' weight. */
+TSV_API tsv_status tsv_aggregate_weight_grad(const tsv_context *context, const DLTensor *out_grad,
+                                             const DLTensor *x, const DLTensor *index,
+                                             const DLTensor *positions, int axis,
+                                             const tsv_aggregate_options *options,
+                                             const DLTensor *weight_grad);
+
+/* out[i] is the sum over the last axis of a[a_index[i]] * b[b_index[i]]; the axes in between are
+ * kept. `a` and `b` are real, of rank 2 or more, and differ only on axis 0. `out` has their type,
+ * or is float32 for 16-bit floats. */
+TSV_API tsv_status tsv_index_dot(const tsv_context *context, const DLTensor *a,
+                                 const DLTensor *a_index, const DLTensor *b,
+                                 const DLTensor *b_index, const tsv_index_options *options,
+                                 const DLTensor *out);
+
+/* The softmax among the slices of `x` that share an index into an axis of `size`. */
+TSV_API tsv_status tsv_index_softmax(const tsv_context *context, const DLTensor *x,
+                                     const DLTensor *index, int64_t size, int axis,
+                                     const tsv_index_options *options, const DLTensor *out);
+
+/* y * (y_grad - sum(y * y_grad)), each sum over the slices that share an index. */
+TSV_API tsv_status tsv_index_softmax_grad(const tsv_context *context, const DLTensor *y,
+                                          const DLTensor *y_grad, const DLTensor *index,
+                                          int64_t size, int axis, const tsv_index_options *options,
+                                          const DLTensor *x_grad);
+
+/* The logarithm of tsv_index_softmax, so padding gives -inf. */
+TSV_API tsv_status tsv_index_log_softmax(const tsv_context *context, const DLTensor *x,
+                                         const DLTensor *index, int64_t size, int axis,
+                                         const tsv_index_options *options, const DLTensor *out);
+
+/* y_grad - exp(y) * sum(y_grad), each sum over the slices that share an index. */
+TSV_API tsv_status tsv_index_log_softmax_grad(const tsv_context *context, const DLTensor *y,
+                                              const DLTensor *y_grad, const DLTensor *index,
+                                              int64_t size, int axis,
+                                              const tsv_index_options *options,
+                                              const DLTensor *x_grad);
+
 /* ---- Softmax ---------------------------------------------------------------------------------
  * For float16, bfloat16 and float32, all computed in float32, and for float64. */
 

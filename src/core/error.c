@@ -72,6 +72,11 @@ static tsv_status describe_fault(const tsv_fault *fault) {
     return TSV_FAIL(name, TSV_ERROR_VALUE,
                     "the index plan was not made for %" PRId64 " indices and an axis of %" PRId64,
                     fault->value, fault->limit);
+  case TSV_FAULT_OFFSET:
+    return TSV_FAIL(name, TSV_ERROR_INDEX,
+                    "offsets[%" PRId64 "] is %" PRId64
+                    "; offsets must not fall, and must be in [0, %" PRId64 "]",
+                    fault->position, fault->value, fault->limit);
   default:
     return TSV_FAIL(name, TSV_ERROR_RUNTIME, "the device recorded an unknown fault, %" PRId64,
                     fault->kind);

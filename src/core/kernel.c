@@ -23,6 +23,9 @@ static const struct {
     [TSV_KERNEL_SOFTMAX_GRAD] = {"softmax_grad", SOFTMAX_TYPES, true},
     [TSV_KERNEL_LOGSUMEXP] = {"logsumexp", SOFTMAX_TYPES, true},
     [TSV_KERNEL_LOGSUMEXP_GRAD] = {"logsumexp_grad", SOFTMAX_TYPES, true},
+    [TSV_KERNEL_GROUP_OFFSETS] = {"group_offsets", INDEX_TYPES, false},
+    [TSV_KERNEL_MAP_TERMS] = {"map_terms", ADDED_TYPES, true},
+    [TSV_KERNEL_REDUCE_TERMS] = {"reduce_terms", ADDED_TYPES, true},
 };
 
 const char *tsv_kernel_name(int kernel) {
@@ -34,6 +37,8 @@ tsv_kernel_function tsv_find_kernel(const tsv_backend *backend, int32_t device, 
   if (!is_one_of(dtype, kernels[kernel].types)) return NULL;
   if (kernel == TSV_KERNEL_MASK_SCAN)
     return backend->scan_bytes ? backend->find_kernel(device, kernel, TSV_BOOL) : NULL;
-  if (kernel == TSV_KERNEL_INDEX_GROUP && !backend->grouping_bytes) return NULL;
+  const bool writes_grouping =
+      kernel == TSV_KERNEL_INDEX_GROUP || kernel == TSV_KERNEL_GROUP_OFFSETS;
+  if (writes_grouping && !backend->grouping_bytes) return NULL;
   return backend->find_kernel(device, kernel, kernels[kernel].computes ? part_type(dtype) : dtype);
 }

@@ -1,13 +1,9 @@
 #include "core/layout.h"
-#include "ops/arguments.h"
+#include "ops/indices.h"
 #include "ops/overlap.h"
 #include "ops/steps.h"
 
-#include <inttypes.h>
 #include <string.h>
-
-/* Far beyond any memory, and low enough that no back end's sizes overflow. */
-#define MAX_INDICES (INT64_C(1) << 48)
 
 /* How a tensor of slices, one an index, relates to the table that the indices point into. */
 typedef struct indexing {
@@ -26,9 +22,7 @@ static tsv_status read_options(const operation *op, const tsv_index_options *giv
   tsv_index_options options;
   TSV_TRY(read_struct(op->call.operation, "options", given, &options, sizeof options));
   TSV_TRY(tsv_check_unset(op, "alpha", options.alpha && rule == NO_ALPHA));
-  if ((unsigned)options.negative > TSV_NEGATIVE_SKIP)
-    return REFUSE(op, TSV_ERROR_VALUE, "negative is %d; it must be wrap, error or skip",
-                  (int)options.negative);
+  TSV_TRY(check_negative_rule(op, options.negative));
   result->negative = options.negative;
   result->scaled = false;
   if (!options.alpha) return TSV_OK;
@@ -40,18 +34,6 @@ static tsv_status read_options(const operation *op, const tsv_index_options *giv
   TSV_TRY(tsv_convert_scalar(op->call.operation, "1", &(bool){true}, TSV_BOOL, adding, &one));
   result->scaled = memcmp(result->alpha.bytes, one.bytes, sizeof one.bytes) != 0;
   return TSV_OK;
-}
-
-static tsv_status check_count(const operation *op, int64_t count) {
-  if (count <= MAX_INDICES) return TSV_OK;
-  return REFUSE(op, TSV_ERROR_VALUE, "there are %" PRId64 " indices; at most 2^48 are allowed",
-                count);
-}
-
-static bool is_plan(const operation *op, const DLTensor *index) {
-  const tsv_backend *backend = op->device->backend;
-  return index && dtype_of(index->dtype) == TSV_UINT8 && index->ndim == 1 && index->shape &&
-         backend->grouping_bytes && (size_t)index->shape[0] >= backend->grouping_bytes(0, 0);
 }
 
 static tsv_status read_indexing(operation *op, const view *table, const view *slices,
@@ -77,13 +59,7 @@ static tsv_status read_indexing(operation *op, const view *table, const view *sl
 }
 
 static tsv_indices indices_of(const indexing *how) {
-  const bool grouped = how->index.dtype == TSV_UINT8;
-  return (tsv_indices){.values = operand_of(&how->index, how->index.strides),
-                       .count = how->count,
-                       .size = how->size,
-                       .dtype = grouped ? TSV_INT64 : how->index.dtype,
-                       .negative = how->negative,
-                       .grouped = grouped};
+  return describe_indices(&how->index, how->count, how->size, how->negative);
 }
 
 static tsv_status run_gather(operation *op, const indexing *how, const view *table,
@@ -211,8 +187,7 @@ tsv_status tsv_index_add_grad(const tsv_context *context, const DLTensor *out_gr
 static tsv_status plan_bytes(const operation *op, const view *index, int64_t size, size_t *bytes) {
   TSV_TRY(tsv_check_rank(op, index, 1));
   TSV_TRY(check_count(op, index->count));
-  if (size < 0)
-    return REFUSE(op, TSV_ERROR_VALUE, "size is %" PRId64 "; it must be 0 or more", size);
+  TSV_TRY(check_not_negative(op, "size", size));
   TSV_TRY(tsv_require_kernel(op, TSV_KERNEL_INDEX_GROUP, index->dtype));
   *bytes = op->device->backend->grouping_bytes(index->count, size);
   return TSV_OK;

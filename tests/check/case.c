@@ -2,10 +2,19 @@
 
 #include "outside.h"
 
-const suite *const families[] = {copy_suites,        mask_suites,     index_suites,
-                                 softmax_suites,     gradient_suites, known_shape_suites,
-                                 known_value_suites, upstream_suites, misuse_suites,
-                                 hostile_suites,     large_suites,    NULL};
+const suite *const families[] = {copy_suites,
+                                 mask_suites,
+                                 index_suites,
+                                 reduce_suites,
+                                 softmax_suites,
+                                 gradient_suites,
+                                 known_shape_suites,
+                                 known_value_suites,
+                                 upstream_suites,
+                                 misuse_suites,
+                                 hostile_suites,
+                                 large_suites,
+                                 NULL};
 
 const type_kind moved_types[] = {
     {"1-byte", {TSV_BOOL, TSV_INT8, TSV_UINT8, TSV_FLOAT8_E4M3FN, TSV_FLOAT8_E5M2}},
@@ -22,6 +31,11 @@ const type_kind added_types[] = {
     {"single", {TSV_FLOAT32, TSV_FLOAT32, TSV_FLOAT32, TSV_COMPLEX64}},
     {"double", {TSV_FLOAT64, TSV_FLOAT64, TSV_COMPLEX128}},
     {0}};
+
+const type_kind float_types[] = {{"half", {TSV_FLOAT16, TSV_BFLOAT16}},
+                                 {"single", {TSV_FLOAT32, TSV_FLOAT32, TSV_FLOAT32, TSV_COMPLEX64}},
+                                 {"double", {TSV_FLOAT64, TSV_FLOAT64, TSV_COMPLEX128}},
+                                 {0}};
 
 const type_kind softmax_types[] = {{"float16", {TSV_FLOAT16}},
                                    {"bfloat16", {TSV_BFLOAT16}},

@@ -42,7 +42,7 @@ typedef struct type_kind {
 } type_kind;
 
 /* Each list ends with an empty entry. */
-extern const type_kind moved_types[], added_types[], softmax_types[];
+extern const type_kind moved_types[], added_types[], float_types[], softmax_types[];
 extern const type_kind only_float32[], only_float64[], own_types[];
 
 const type_kind *any_kind(const type_kind *kinds);
@@ -55,7 +55,7 @@ typedef struct suite {
   const regime *regimes;
 } suite;
 
-extern const suite copy_suites[], mask_suites[], index_suites[], softmax_suites[];
+extern const suite copy_suites[], mask_suites[], index_suites[], reduce_suites[], softmax_suites[];
 extern const suite gradient_suites[], known_shape_suites[], known_value_suites[], upstream_suites[];
 extern const suite misuse_suites[], hostile_suites[], large_suites[];
 

@@ -58,6 +58,13 @@ CONSTANT(TSV_NEGATIVE_ERROR, 1);
 CONSTANT(TSV_NEGATIVE_SKIP, 2);
 CONSTANT(TSV_NEGATIVE_MAX_ENUM, INT32_MAX);
 
+CONSTANT(TSV_REDUCE_SUM, 0);
+CONSTANT(TSV_REDUCE_MEAN, 1);
+CONSTANT(TSV_REDUCE_MAX, 2);
+CONSTANT(TSV_REDUCE_MIN, 3);
+CONSTANT(TSV_REDUCE_LOGSUMEXP, 4);
+CONSTANT(TSV_REDUCE_MAX_ENUM, INT32_MAX);
+
 _Static_assert(HAS_TYPE(tsv_task, void (*)(int64_t, int64_t, void *)), "tsv_task has changed");
 
 FIELD(tsv_context, struct_size, 0, size_t);
@@ -91,6 +98,14 @@ FIELD(tsv_log_prob_options, temperature, 16, const DLTensor *);
 FIELD(tsv_log_prob_options, ignore_index, 24, const int64_t *);
 FIELD(tsv_log_prob_options, vocab_start, 32, const int64_t *);
 GROWS_PAST(tsv_log_prob_options, 40);
+
+FIELD(tsv_aggregate_options, struct_size, 0, size_t);
+FIELD(tsv_aggregate_options, source_index, 8, const DLTensor *);
+FIELD(tsv_aggregate_options, weight, 16, const DLTensor *);
+FIELD(tsv_aggregate_options, count, 24, int64_t);
+FIELD(tsv_aggregate_options, reduce, 32, tsv_reduce);
+FIELD(tsv_aggregate_options, negative, 36, tsv_negative);
+GROWS_PAST(tsv_aggregate_options, 40);
 
 FUNCTION(tsv_version, const char *(void));
 FUNCTION(tsv_last_error, const char *(void));
@@ -173,6 +188,32 @@ FUNCTION(tsv_logsumexp, tsv_status(const tsv_context *, const DLTensor *, int,
                                    const tsv_softmax_options *, const DLTensor *));
 FUNCTION(tsv_logsumexp_grad, tsv_status(const tsv_context *, const DLTensor *, const DLTensor *,
                                         int, const tsv_softmax_options *, const DLTensor *));
+FUNCTION(tsv_index_plan_from_offsets_bytes, tsv_status(const DLTensor *, int64_t, int64_t *));
+FUNCTION(tsv_index_plan_from_offsets,
+         tsv_status(const tsv_context *, const DLTensor *, int64_t, const DLTensor *));
+FUNCTION(tsv_aggregate,
+         tsv_status(const tsv_context *, const DLTensor *, const DLTensor *, int,
+                    const tsv_aggregate_options *, const DLTensor *, const DLTensor *));
+FUNCTION(tsv_aggregate_grad,
+         tsv_status(const tsv_context *, const DLTensor *, const DLTensor *, const DLTensor *,
+                    const DLTensor *, int, const tsv_aggregate_options *, const DLTensor *));
+FUNCTION(tsv_aggregate_weight_grad,
+         tsv_status(const tsv_context *, const DLTensor *, const DLTensor *, const DLTensor *,
+                    const DLTensor *, int, const tsv_aggregate_options *, const DLTensor *));
+FUNCTION(tsv_index_dot,
+         tsv_status(const tsv_context *, const DLTensor *, const DLTensor *, const DLTensor *,
+                    const DLTensor *, const tsv_index_options *, const DLTensor *));
+FUNCTION(tsv_index_softmax, tsv_status(const tsv_context *, const DLTensor *, const DLTensor *,
+                                       int64_t, int, const tsv_index_options *, const DLTensor *));
+FUNCTION(tsv_index_softmax_grad,
+         tsv_status(const tsv_context *, const DLTensor *, const DLTensor *, const DLTensor *,
+                    int64_t, int, const tsv_index_options *, const DLTensor *));
+FUNCTION(tsv_index_log_softmax,
+         tsv_status(const tsv_context *, const DLTensor *, const DLTensor *, int64_t, int,
+                    const tsv_index_options *, const DLTensor *));
+FUNCTION(tsv_index_log_softmax_grad,
+         tsv_status(const tsv_context *, const DLTensor *, const DLTensor *, const DLTensor *,
+                    int64_t, int, const tsv_index_options *, const DLTensor *));
 
 /* ---- backend.h ------------------------------------------------------------------------------- */
 
@@ -186,6 +227,7 @@ CONSTANT(TSV_FAULT_INDEX, 1);
 CONSTANT(TSV_FAULT_TARGET, 2);
 CONSTANT(TSV_FAULT_COUNT, 3);
 CONSTANT(TSV_FAULT_PLAN, 4);
+CONSTANT(TSV_FAULT_OFFSET, 5);
 CONSTANT(TSV_FAULT_MAX_ENUM, INT32_MAX);
 
 CONSTANT(TSV_COUNT_ANY, 0);
@@ -211,7 +253,19 @@ CONSTANT(TSV_KERNEL_SOFTMAX, 14);
 CONSTANT(TSV_KERNEL_SOFTMAX_GRAD, 15);
 CONSTANT(TSV_KERNEL_LOGSUMEXP, 16);
 CONSTANT(TSV_KERNEL_LOGSUMEXP_GRAD, 17);
+CONSTANT(TSV_KERNEL_GROUP_OFFSETS, 18);
+CONSTANT(TSV_KERNEL_MAP_TERMS, 19);
+CONSTANT(TSV_KERNEL_REDUCE_TERMS, 20);
 CONSTANT(TSV_KERNEL_MAX_ENUM, INT32_MAX);
+
+CONSTANT(TSV_FORMULA_PRODUCT, 0);
+CONSTANT(TSV_FORMULA_WINNER, 1);
+CONSTANT(TSV_FORMULA_SHARE, 2);
+CONSTANT(TSV_FORMULA_SOFTMAX, 3);
+CONSTANT(TSV_FORMULA_LOG_SOFTMAX, 4);
+CONSTANT(TSV_FORMULA_SOFTMAX_GRAD, 5);
+CONSTANT(TSV_FORMULA_LOG_SOFTMAX_GRAD, 6);
+CONSTANT(TSV_FORMULA_MAX_ENUM, INT32_MAX);
 
 _Static_assert(HAS_TYPE(tsv_kernel_function, tsv_status (*)(const tsv_call *, const void *)),
                "tsv_kernel_function has changed");
@@ -358,6 +412,37 @@ FIELD(tsv_log_prob_plan, ignore_index, 280, const int64_t *);
 FIELD(tsv_log_prob_plan, vocab_start, 288, const int64_t *);
 FIELD(tsv_log_prob_plan, target_dtype, 296, tsv_dtype);
 GROWS_PAST(tsv_log_prob_plan, 304);
+
+FIELD(tsv_offsets_plan, struct_size, 0, size_t);
+FIELD(tsv_offsets_plan, count, 8, int64_t);
+FIELD(tsv_offsets_plan, size, 16, int64_t);
+FIELD(tsv_offsets_plan, offsets, 24, tsv_operand);
+FIELD(tsv_offsets_plan, grouping, 56, tsv_operand);
+FIELD(tsv_offsets_plan, dtype, 88, tsv_dtype);
+GROWS_PAST(tsv_offsets_plan, 96);
+
+FIELD(tsv_terms_plan, struct_size, 0, size_t);
+FIELD(tsv_terms_plan, rank, 8, int32_t);
+FIELD(tsv_terms_plan, summed, 12, int32_t);
+FIELD(tsv_terms_plan, shape, 16, const int64_t *);
+FIELD(tsv_terms_plan, a_index, 24, tsv_indices);
+FIELD(tsv_terms_plan, other_index, 88, tsv_indices);
+FIELD(tsv_terms_plan, a, 152, tsv_operand);
+FIELD(tsv_terms_plan, b, 184, tsv_operand);
+FIELD(tsv_terms_plan, c, 216, tsv_operand);
+FIELD(tsv_terms_plan, winner, 248, tsv_operand);
+FIELD(tsv_terms_plan, max, 280, tsv_operand);
+FIELD(tsv_terms_plan, sum, 312, tsv_operand);
+FIELD(tsv_terms_plan, out, 344, tsv_operand);
+FIELD(tsv_terms_plan, second_out, 376, tsv_operand);
+FIELD(tsv_terms_plan, dtype, 408, tsv_dtype);
+FIELD(tsv_terms_plan, b_dtype, 412, tsv_dtype);
+FIELD(tsv_terms_plan, c_dtype, 416, tsv_dtype);
+FIELD(tsv_terms_plan, out_dtype, 420, tsv_dtype);
+FIELD(tsv_terms_plan, formula, 424, tsv_formula);
+FIELD(tsv_terms_plan, reduce, 428, tsv_reduce);
+FIELD(tsv_terms_plan, named_only, 432, bool);
+GROWS_PAST(tsv_terms_plan, 440);
 
 FIELD(tsv_backend, struct_size, 0, size_t);
 FIELD(tsv_backend, abi_major, 8, uint32_t);

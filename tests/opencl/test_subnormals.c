@@ -102,6 +102,16 @@ int main(void) {
     expect_same_bits(&there[OUT], &here[OUT]);
   }
 
+  for (tsv_reduce reduce = TSV_REDUCE_SUM; reduce <= TSV_REDUCE_MIN; reduce++) {
+    if (reduce == TSV_REDUCE_MEAN) continue;
+    tsv_aggregate_options options = {
+        .struct_size = sizeof options, .weight = &here[X], .reduce = reduce};
+    SUCCEEDS(tsv_aggregate(NULL, &here[SOURCE], &here[INDEX], 0, &options, &here[OUT], NULL));
+    options.weight = &there[X];
+    SUCCEEDS(tsv_aggregate(NULL, &there[SOURCE], &there[INDEX], 0, &options, &there[OUT], NULL));
+    expect_same_bits(&there[OUT], &here[OUT]);
+  }
+
   /* A sum of the least subnormal is exact in any order. */
   const DLTensor least = tsv_scalar(&(float){0x1p-149f}, TSV_FLOAT32);
   DLTensor total = there[OUT];

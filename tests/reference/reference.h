@@ -90,6 +90,32 @@ void ref_index_add(const ref_tensor *x, const ref_indexing *indexing, const ref_
 void ref_index_add_grad(const ref_tensor *out_grad, const ref_indexing *indexing,
                         ref_result *source_grad);
 
+/* ---- Reductions by index --------------------------------------------------------------------- */
+
+/* The source index and the weight are optional. */
+typedef struct ref_aggregation {
+  const ref_tensor *index, *source_index, *weight;
+  int axis;
+  tsv_negative negative;
+  tsv_reduce reduce;
+} ref_aggregation;
+
+/* `positions` is optional here. In the gradients, max and min alone have it. */
+void ref_aggregate(const ref_tensor *x, const ref_aggregation *how, ref_result *out,
+                   ref_result *positions);
+void ref_aggregate_grad(const ref_tensor *out_grad, const ref_tensor *x,
+                        const ref_tensor *positions, const ref_aggregation *how,
+                        ref_result *x_grad);
+void ref_aggregate_weight_grad(const ref_tensor *out_grad, const ref_tensor *x,
+                               const ref_tensor *positions, const ref_aggregation *how,
+                               ref_result *weight_grad);
+void ref_index_dot(const ref_tensor *a, const ref_tensor *a_index, const ref_tensor *b,
+                   const ref_tensor *b_index, tsv_negative negative, ref_result *out);
+
+/* Either softmax by index or, with `y_grad`, its gradient from its result `x`. */
+void ref_index_softmax(const ref_tensor *x, const ref_tensor *y_grad, const ref_indexing *indexing,
+                       int64_t size, bool logarithm, ref_result *out);
+
 /* ---- Softmax --------------------------------------------------------------------------------- */
 
 void ref_log_softmax(const ref_tensor *x, const ref_tensor *mask, int axis, ref_result *out);

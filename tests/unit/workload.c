@@ -146,6 +146,29 @@ static tsv_status planned_add(const tsv_context *context, const workload *w) {
   return tsv_index_select_grad(context, &w->x, &w->plan, 0, NULL, &w->table_out);
 }
 
+static tsv_status aggregate(const tsv_context *context, const workload *w) {
+  const tsv_aggregate_options options = {
+      .struct_size = sizeof options, .source_index = &w->index, .weight = &w->per_row};
+  return tsv_aggregate(context, &w->table, &w->plan, 0, &options, &w->table_out, NULL);
+}
+
+static tsv_status aggregate_grad(const tsv_context *context, const workload *w) {
+  const tsv_aggregate_options options = {
+      .struct_size = sizeof options, .source_index = &w->index, .reduce = TSV_REDUCE_LOGSUMEXP};
+  return tsv_aggregate_grad(context, &w->table, &w->table, &w->index, NULL, 0, &options,
+                            &w->table_out);
+}
+
+static tsv_status aggregate_weight_grad(const tsv_context *context, const workload *w) {
+  const tsv_aggregate_options options = {.struct_size = sizeof options, .reduce = TSV_REDUCE_MEAN};
+  return tsv_aggregate_weight_grad(context, &w->table, &w->x, &w->index, NULL, 0, &options,
+                                   &w->row_out);
+}
+
+static tsv_status index_softmax(const tsv_context *context, const workload *w) {
+  return tsv_index_softmax(context, &w->x, &w->plan, w->table.shape[0], 0, NULL, &w->out);
+}
+
 static tsv_status log_softmax(const tsv_context *context, const workload *w) {
   const tsv_softmax_options options = {.struct_size = sizeof options, .mask = &w->mask};
   return tsv_log_softmax(context, &w->x, -1, &options, &w->out);
@@ -173,8 +196,22 @@ static tsv_status target_log_prob_grad(const tsv_context *context, const workloa
                                   &options, &w->out);
 }
 
-const workload_call workload_calls[] = {
-    transpose,    masked_fill,      masked_fill_grad, masked_select_padded, masked_select_grad,
-    index_select, index_add,        index_add_grad,   index_plan,           planned_add,
-    log_softmax,  log_softmax_grad, target_log_prob,  target_log_prob_grad};
+const workload_call workload_calls[] = {transpose,
+                                        masked_fill,
+                                        masked_fill_grad,
+                                        masked_select_padded,
+                                        masked_select_grad,
+                                        index_select,
+                                        index_add,
+                                        index_add_grad,
+                                        index_plan,
+                                        planned_add,
+                                        aggregate,
+                                        aggregate_grad,
+                                        aggregate_weight_grad,
+                                        index_softmax,
+                                        log_softmax,
+                                        log_softmax_grad,
+                                        target_log_prob,
+                                        target_log_prob_grad};
 const size_t workload_call_count = COUNT(workload_calls);

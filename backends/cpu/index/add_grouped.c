@@ -3,6 +3,7 @@
  * A slab is as many columns of the last axis as are summed at once. */
 #include "copy/patch.h"
 #include "index/add.h"
+#include "index/runs.h"
 #include "index/sort.h"
 
 enum {
@@ -49,18 +50,6 @@ static slab find_slab(const groups *work, int64_t number) {
                 {slice_start(job, &place, OUT) + column * out_step, job->step[OUT], out_step},
                 work->partials ? work->partials + partial_offset : NULL,
                 work->outer.count * work->columns * sum_width(job->kind)};
-}
-
-/* The first of the entries [begin, end) whose target is not below `target`. */
-static int64_t first_from(const entry *entries, int64_t begin, int64_t end, uint64_t target) {
-  while (begin < end) {
-    const int64_t middle = begin + (end - begin) / 2;
-    if (entries[middle].target < target)
-      begin = middle + 1;
-    else
-      end = middle;
-  }
-  return begin;
 }
 
 static char *partial(const slab *part, int64_t start, bool is_first) {
@@ -170,31 +159,17 @@ static void combine_target(const groups *work, const slab *part, int64_t target,
   write_target(work, part, target, partial(part, first, true));
 }
 
-/* A target with several runs that starts among some RUN entries also has the entry after them. */
 static void combine_runs(int64_t begin, int64_t end, void *arg) {
   const groups *work = arg;
   const int64_t count = work->job->index.count, windows = (count - 1) / RUN;
   for (int64_t item = begin; item < end; item++) {
-    const int64_t start = item % windows * RUN;
-    const uint64_t target = read_once(&work->entries[start + RUN].target);
-    if (target >= work->job->index.axis.size) continue;
-    if (start > 0 && work->entries[start - 1].target == target) continue;
-    const int64_t first = first_from(work->entries, start, start + RUN, target);
-    if (first == start + RUN || first + RUN >= count || work->entries[first + RUN].target != target)
-      continue;
-    const int64_t terms = first_from(work->entries, first + RUN, count, target + 1) - first;
+    const long_group found =
+        long_group_from(work->entries, &work->job->index, item % windows * RUN);
+    if (found.terms == 0) continue;
     const slab part = find_slab(work, item / windows);
-    combine_target(work, &part, (int64_t)target, first, ceil_div(terms, RUN));
+    combine_target(work, &part, (int64_t)found.target, found.first, ceil_div(found.terms, RUN));
   }
   finish_stream(work->stream);
-}
-
-/* More than RUN equal entries include two successive multiples of half that. */
-static bool may_have_several_runs(const entry *entries, const indices *index) {
-  for (int64_t i = RUN / 2; index->count > RUN && i < index->count; i += RUN / 2)
-    if (entries[i].target == entries[i - RUN / 2].target && entries[i].target < index->axis.size)
-      return true;
-  return false;
 }
 
 static tsv_status sort_entries(const tsv_call *call, const indices *index, entry *stacked,

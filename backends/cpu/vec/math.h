@@ -68,6 +68,25 @@ ALWAYS_INLINE void bits_store(void *to, vu32 bits, int64_t bytes) {
     memcpy(to, &bits, sizeof bits);
 }
 
+/* The same for short rows that lie apart. AVX-512 waits for all the lines that a masked access
+ * spans, and for earlier stores to them, so there these take the narrowest one that serves. */
+ALWAYS_INLINE vu32 bits_load_row(const void *from, int64_t bytes) {
+#if defined(TSV_ISA_AVX512)
+  if (bytes <= MATH_BYTES / 2) return bits_load_half(from, bytes);
+#endif
+  return bits_load(from, bytes);
+}
+
+ALWAYS_INLINE void bits_store_row(void *to, vu32 bits, int64_t bytes) {
+#if defined(TSV_ISA_AVX512)
+  if (bytes <= MATH_BYTES / 2) {
+    bits_store_half(to, bits, bytes);
+    return;
+  }
+#endif
+  bits_store(to, bits, bytes);
+}
+
 ALWAYS_INLINE vu32 lane_numbers(void) {
   static const uint32_t numbers[] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
   return bits_load(numbers, MATH_BYTES);

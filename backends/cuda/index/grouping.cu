@@ -80,9 +80,8 @@ Indices indices_of(const Call &call, const tsv_indices &index) {
   return indices;
 }
 
-tsv_status group_indices(const Call &call, const Indices &indices, const Grouping &grouping,
-                         Cargo cargo, const unsigned *needed) {
-  if (grouping.count > 0) TSV_TRY(sort_indices(call, indices, grouping, cargo, needed));
+tsv_status find_grouped_segments(const Call &call, const Grouping &grouping,
+                                 const unsigned *needed) {
   note_regime("a segment for each destination", grouping.dense);
   note_regime("a segment for each index", !grouping.dense);
   note_regime("a grouping in 64 bits", grouping.keys.wide);
@@ -93,6 +92,12 @@ tsv_status group_indices(const Call &call, const Indices &indices, const Groupin
   shape.early = true;
   return call.launch(grouping.keys.wide ? find_segments<uint64_t> : find_segments<uint32_t>, shape,
                      grouping, needed);
+}
+
+tsv_status group_indices(const Call &call, const Indices &indices, const Grouping &grouping,
+                         Cargo cargo, const unsigned *needed) {
+  if (grouping.count > 0) TSV_TRY(sort_indices(call, indices, grouping, cargo, needed));
+  return find_grouped_segments(call, grouping, needed);
 }
 
 size_t grouping_bytes(int64_t count, int64_t size) { return Grouping(nullptr, count, size).bytes; }

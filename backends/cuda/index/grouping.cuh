@@ -84,4 +84,8 @@ tsv_status sort_indices(const Call &call, const Indices &indices, const Grouping
 tsv_status group_indices(const Call &call, const Indices &indices, const Grouping &grouping,
                          Cargo cargo = {}, const unsigned *needed = nullptr);
 
+// Writes the rest of a grouping that has its keys, likewise.
+tsv_status find_grouped_segments(const Call &call, const Grouping &grouping,
+                                 const unsigned *needed = nullptr);
+
 } // namespace tsv

@@ -66,7 +66,7 @@ typedef struct immediate {
 enum { AS_ELEMENTS, AS_NUMBERS, AS_FLOAT16, AS_BFLOAT16 };
 
 /* As tsv_fault_kind, which OpenCL C cannot include. */
-enum { FAULT_INDEX = 1, FAULT_TARGET = 2, FAULT_COUNT = 3, FAULT_PLAN = 4 };
+enum { FAULT_INDEX = 1, FAULT_TARGET = 2, FAULT_COUNT = 3, FAULT_PLAN = 4, FAULT_OFFSET = 5 };
 
 typedef struct fault_entry {
   cl_long number; /* how many faults came before */

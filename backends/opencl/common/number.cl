@@ -70,7 +70,8 @@ INLINE numbers unpack(uint4 words) { return AS(NUMBER)(words); }
 INLINE uint4 pack(numbers value) { return as_uint4(value); }
 #endif
 
-/* PLUS adds packets, LANE_PLUS single numbers, and TIMES multiplies a packet by a number. */
+/* PLUS adds packets, LANE_PLUS single numbers, TIMES multiplies a packet by a number, and
+ * LANE_TIMES two numbers. */
 #if defined HAS_HALVES && defined FLUSHES_SUBNORMALS
 BULKY numbers exact_sums(numbers a, numbers b) {
   number_lanes left = {a}, right = {b};
@@ -89,6 +90,7 @@ BULKY numbers exact_products(number factor, numbers value) {
 #define PLUS exact_sums
 #define LANE_PLUS exact_sum
 #define TIMES exact_products
+#define LANE_TIMES exact_product
 #else
 #ifdef IS_BOOLEAN
 #define PLUS(a, b) ((a) | (b))
@@ -97,6 +99,7 @@ BULKY numbers exact_products(number factor, numbers value) {
 #endif
 #define LANE_PLUS PLUS
 #define TIMES(factor, value) ((factor) * (value))
+#define LANE_TIMES TIMES
 #endif
 
 /* Changes no bit of what it is added to: for floats that is -0. */

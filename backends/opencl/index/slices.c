@@ -69,12 +69,6 @@ static immediate alpha_of(const tsv_index_add_plan *plan) {
   return immediate_of(&(double){1}, adding.width);
 }
 
-/* How many windows a level has; 0 if no list can reach it. */
-static int64_t windows_at(int level, int64_t count) {
-  const int64_t last = (count - 1) >> level * RUN_BITS;
-  return last > 0 ? last + 1 : 0;
-}
-
 static tsv_status take_partials(const tsv_call *call, variant of, int64_t count,
                                 int64_t slice_packets, void **partials) {
   int64_t windows = 0;

@@ -1,74 +1,7 @@
 /* index_select, index_add, their gradients and index plans. */
-#include "check/case.h"
+#include "indices.h"
 
 /* ---- Operands -------------------------------------------------------------------------------- */
-
-typedef enum pattern {
-  ANY,
-  UNIFORM,
-  SORTED,
-  NEARLY_SORTED,
-  SKEWED,
-  ONE_HOT,
-  DISTINCT,
-  ONE_WARM,
-  ONE_CROWDED,
-  HOT_AT_LAST
-} pattern;
-static const char *const pattern_names[] = {
-    "any",     "uniform",  "sorted",   "nearly sorted", "skewed",
-    "one hot", "distinct", "one warm", "one crowded",   "hot at last"};
-
-/* The `i`th of `count` indices. `key` is the same for all of them. */
-static int64_t draw_slice(pattern kind, int64_t i, int64_t count, int64_t size, int64_t key) {
-  const int64_t prime = 15485863; /* above any size */
-  double progress = ((double)i + uniform()) / (double)count;
-  switch (kind) {
-  case UNIFORM: return below(size);
-  case SORTED:
-  case NEARLY_SORTED: return (int64_t)((key % 2 ? progress : progress * progress) * (double)size);
-  case SKEWED: return ((int64_t)pow((double)size + 1, uniform()) * prime + key) % size;
-  case ONE_HOT: return one_in(10) ? below(size) : key;
-  case ONE_WARM: return one_in(200) ? key : below(size);
-  case ONE_CROWDED: return one_in(25) ? key : below(size);
-  case HOT_AT_LAST: return progress > 0.99 ? key : below(size);
-  default: return (i * prime + key) % size;
-  }
-}
-
-static void set_indices(const tensor *index, int64_t size, tsv_negative negative, pattern kind) {
-  if (kind == ANY)
-    kind = PICK(pattern, UNIFORM, UNIFORM, UNIFORM, SORTED, SORTED, NEARLY_SORTED, SKEWED, SKEWED,
-                ONE_HOT, DISTINCT);
-  bool negatives = negative != TSV_NEGATIVE_ERROR && one_in(2);
-  note("%s indices%s", pattern_names[kind], negatives ? ", some negative" : "");
-  int64_t count = count_of(index), key = below(size);
-  ref_cursor element = walk(index);
-  for (int64_t i = 0; i < count; i++) {
-    int64_t slice = size > 0 ? draw_slice(kind, i, count, size, key) : -1;
-    if (negatives && one_in(5))
-      slice = negative == TSV_NEGATIVE_WRAP ? slice - size : PICK(int64_t, -1, -100, INT32_MIN);
-    ref_store_integer(ref_next(&element), index->initial.dtype, slice);
-  }
-  if (kind == NEARLY_SORTED && count > 0 && size > 0)
-    ref_store_integer(element_at(index, PICK(int64_t, count - 1, below(count))),
-                      index->initial.dtype, 0);
-}
-
-/* Includes values that pass for good ones once cut to 32 bits. */
-static void plant_bad_index(const tensor *index, int64_t size, tsv_negative negative) {
-  bool wide = index->initial.dtype == TSV_INT64;
-  int64_t bad =
-      PICK(int64_t, size, size, wide ? 1LL << 32 : size + 7, wide ? INT64_MAX : INT32_MAX);
-  if (negative != TSV_NEGATIVE_SKIP && one_in(2))
-    bad = PICK(int64_t, negative == TSV_NEGATIVE_WRAP ? -size - 1 : -1,
-               wide ? -(1LL << 32) : -size - 9, wide ? INT64_MIN : INT32_MIN);
-  int64_t count = count_of(index);
-  for (int64_t left = between(1, 2); left > 0; left--)
-    ref_store_integer(element_at(index, PICK(int64_t, 0, count - 1, below(count))),
-                      index->initial.dtype, bad);
-  expect_fault(TSV_ERROR_INDEX, bad);
-}
 
 typedef struct indexing {
   tensor *index, *plan;
@@ -188,26 +121,9 @@ static void check_index_add_grad(const problem *p) {
 
 /* ---- Regimes --------------------------------------------------------------------------------- */
 
-static void set_problem(problem *p, ref_shape shape, int axis, int64_t size) {
-  p->shape = shape;
-  p->axis = axis;
-  p->size = size;
-}
-
 /* A length that only CUDA's regimes call for. Other devices are spared most of it. */
 static int64_t long_on_cuda(int64_t low, int64_t high) {
   return between(low, high) / (arena.device.device_type == kDLCUDA ? 1 : 16);
-}
-
-/* From a few slices with many duplicates to more slices than indices. */
-static int64_t size_for(int64_t count) { return edge_length(count / 300 + 1, 2 * count + 1); }
-
-static void small(problem *p) {
-  ref_shape shape = any_shape(2000);
-  if (shape.rank == 0) shape = SHAPE(1);
-  int axis = (int)below(shape.rank);
-  if (shape.extents[axis] > 0 && one_in(2)) shape.extents[axis] += below(6);
-  set_problem(p, shape, axis, one_in(20) ? 0 : size_for(shape.extents[axis] + 2));
 }
 
 static void widths(problem *p) {
@@ -325,12 +241,13 @@ static void many_lines(problem *p) {
 }
 
 static void bad_index(problem *p) {
-  static void (*const others[])(problem *) = {small, small, rows, small, histogram, last_axis};
+  static void (*const others[])(problem *) = {small_indexing, small_indexing, rows,
+                                              small_indexing, histogram,      last_axis};
   others[p->round % LENGTH(others)](p);
   p->faulty = true;
 }
 
-static const regime gathers[] = {{"small", small, 50, LIGHT},
+static const regime gathers[] = {{"small", small_indexing, 50, LIGHT},
                                  {"widths", widths, STEPS_TO_4096, LIGHT},
                                  {"counts", counts, STEPS_TO_4096, LIGHT},
                                  {"bad-index", bad_index, 9, LIGHT},
@@ -343,7 +260,7 @@ static const regime gathers[] = {{"small", small, 50, LIGHT},
                                  {"stretched", any_axis, 6, STRETCHED},
                                  {0}};
 
-static const regime adds[] = {{"small", small, 60, LIGHT},
+static const regime adds[] = {{"small", small_indexing, 60, LIGHT},
                               {"widths", widths, STEPS_TO_4096, LIGHT},
                               {"counts", counts, STEPS_TO_4096, LIGHT},
                               {"bad-index", bad_index, 9, LIGHT},
@@ -360,7 +277,7 @@ static const regime adds[] = {{"small", small, 60, LIGHT},
                               {"stretched", any_axis, 6, STRETCHED},
                               {0}};
 
-static const regime gradients[] = {{"small", small, 40, LIGHT},
+static const regime gradients[] = {{"small", small_indexing, 40, LIGHT},
                                    {"bad-index", bad_index, 4, LIGHT},
                                    {"duplicates", duplicates, 5, LIGHT},
                                    {"rows", rows, 5, HEAVY},

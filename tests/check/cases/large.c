@@ -228,6 +228,91 @@ static void many_indices(problem *p) {
   }
 }
 
+/* ---- Reductions by index --------------------------------------------------------------------- */
+
+/* Reverses the rows, by the index or else by the source index, and then finds each row's sum as a
+ * dot product with ones. */
+static void aggregation(problem *p) {
+  const bool gathers = p->round == 1;
+  tensor *marks = marked_bytes("x"), *out_marks = marked_bytes("out");
+  tensor *reversed = backwards("reversed", ROWS),
+         *in_order = counting("index", TSV_INT32, SHAPE(ROWS));
+  tensor *ones = listed("ones", TSV_UINT8, SHAPE(1, WIDTH), VALUES(1));
+  tensor *zeros = listed("zeros", TSV_INT32, SHAPE(ROWS), VALUES(0));
+  tensor *mark_zeros = listed("zeros", TSV_INT32, SHAPE(MARKS), VALUES(0));
+  tensor *mark_order = backwards("marks", MARKS),
+         *sum_marks = apart("sums", TSV_UINT8, SHAPE(MARKS));
+  const DLTensor *x = large_bytes(1), *out = large_bytes(2),
+                 *sums = large(TSV_UINT8, SHAPE(ROWS), 0);
+  const tsv_aggregate_options options = {.struct_size = sizeof options,
+                                         .source_index = gathers ? live(reversed) : NULL,
+                                         .reduce = gathers ? TSV_REDUCE_MAX : TSV_REDUCE_SUM};
+  ref_index_select(initial(marks), &(ref_indexing){.index = initial(mark_order)},
+                   expected(out_marks));
+  ref_index_dot(initial(marks), initial(mark_order), initial(ones), initial(mark_zeros),
+                TSV_NEGATIVE_WRAP, expected(sum_marks));
+  while (next_run()) {
+    copy_marks(INTO_LARGE, marks, x);
+    submit(
+        tsv_aggregate(context(), x, live(gathers ? in_order : reversed), 0, &options, out, NULL));
+    submit(tsv_index_dot(context(), x, live(reversed), live(ones), live(zeros), NULL, sums));
+    copy_marks(OUT_OF_LARGE, out_marks, out);
+    copy_marks(OUT_OF_LARGE, sum_marks, sums);
+  }
+}
+
+/* Gathers from the marks of one axis of over 2^32, and sums into those of another. */
+static void aggregation_on_long_axes(problem *p) {
+  (void)p;
+  const int64_t count = 20000, gap = 1 << 27;
+  tensor *marks = apart("x", TSV_UINT8, SHAPE(MARKS)),
+         *sums = apart("sums", TSV_UINT8, SHAPE(MARKS));
+  tensor *marked[2], *index[2];
+  for (int k = 0; k < 2; k++) {
+    marked[k] = apart("marked", TSV_INT64, SHAPE(count));
+    index[k] = apart("index", TSV_INT64, SHAPE(count));
+    for (int64_t i = 0; i < count; i++) {
+      const int64_t mark = below(MARKS);
+      ref_store_integer(element_at(marked[k], i), TSV_INT64, mark);
+      ref_store_integer(element_at(index[k], i), TSV_INT64, mark * gap);
+    }
+  }
+  const ref_shape shape = SHAPE((MARKS - 1) * gap + 1);
+  const DLTensor *x = large(TSV_UINT8, shape, 1), *out = large(TSV_UINT8, shape, 2);
+  const tsv_aggregate_options options = {.struct_size = sizeof options,
+                                         .source_index = live(index[1])};
+  const ref_aggregation reference = {.index = initial(marked[0]),
+                                     .source_index = initial(marked[1])};
+  ref_aggregate(initial(marks), &reference, expected(sums), NULL);
+  while (next_run()) {
+    copy_marks(INTO_LARGE, marks, x);
+    submit(tsv_aggregate(context(), x, live(index[0]), 0, &options, out, NULL));
+    copy_marks(OUT_OF_LARGE, sums, out);
+  }
+}
+
+/* Over 2^31 terms in a plan from offsets. The last term is the second group's maximum. */
+static void many_terms(problem *p) {
+  (void)p;
+  const int64_t count = (MARKS - 1) * ((INT64_C(1) << 26) + 1001) + 1;
+  if (on_cpu()) skip("the CPU's plan would take 52 GB");
+  tensor *offsets = listed("offsets", TSV_INT64, SHAPE(3), VALUES(0, 5, (double)count));
+  tensor *marks = counting("x", TSV_UINT8, SHAPE(MARKS)), *out = apart("out", TSV_UINT8, SHAPE(2));
+  tensor *positions = apart("positions", TSV_INT64, SHAPE(2));
+  int64_t bytes = 0;
+  submit(tsv_index_plan_from_offsets_bytes(live(offsets), count, &bytes));
+  const DLTensor *x = large(TSV_UINT8, SHAPE(count), 1);
+  const DLTensor *plan = allocate_outside(TSV_UINT8, SHAPE(bytes));
+  const tsv_aggregate_options options = {.struct_size = sizeof options, .reduce = TSV_REDUCE_MAX};
+  expect_listed(out, VALUES(1, MARKS - 1));
+  expect_listed(positions, VALUES(1, (double)(count - 1)));
+  while (next_run()) {
+    copy_marks(INTO_LARGE, marks, x);
+    submit(tsv_index_plan_from_offsets(context(), live(offsets), count, plan));
+    submit(tsv_aggregate(context(), x, plan, 0, &options, live(out), live(positions)));
+  }
+}
+
 /* ---- Softmax --------------------------------------------------------------------------------- */
 
 static void flat_logits(problem *p) {
@@ -353,6 +438,9 @@ static const regime cases[] = {{"copy", copy, 2, LARGE},
                                {"index", indexing, 4, LARGE},
                                {"index-long-axis", long_axis, 3, LARGE},
                                {"index-many", many_indices, 2, LARGE},
+                               {"aggregate", aggregation, 2, LARGE},
+                               {"aggregate-long-axes", aggregation_on_long_axes, 1, LARGE},
+                               {"aggregate-many", many_terms, 1, LARGE},
                                {"log_softmax-flat", flat_logits, 1, LARGE},
                                {"log_softmax-long-row", one_long_row, 1, LARGE},
                                {"log_softmax_grad", log_softmax_gradient, 1, LARGE},

@@ -10,9 +10,10 @@ typedef enum slot {
   X,
   MASK,
   SECOND, /* a source or an upstream gradient */
-  THIRD,
-  STATS,
-  INDEX, /* or a plan, or the targets */
+  THIRD,  /* or a weight */
+  STATS,  /* or the winners' positions */
+  INDEX,  /* or a plan, or the targets, or offsets */
+  SOURCE_INDEX,
   VALUE, /* or alpha, or the temperature */
   SCAN,
   OUT,
@@ -29,11 +30,15 @@ typedef enum form {
   PACKED,  /* as long as the mask's count */
   TABLE,   /* what the indices point into */
   ROWS,
-  REDUCED, /* one value for each row along the axis */
+  REDUCED,  /* one value for each row along the axis */
+  ROW_SUMS, /* as ROWS, but of the problem's own type */
   ROW_STATS,
   TRUTHS,
   INDICES,
   INDICES_OR_PLAN,
+  OFFSETS,
+  WEIGHT,
+  WINNERS, /* the positions of a table's maxima, if the reduction has any */
   TARGETS,
   SCALAR,
   SCALAR_OR_PARTIAL,
@@ -42,6 +47,7 @@ typedef enum form {
   TOTAL, /* a 0-D int64 */
   SCAN_BYTES,
   PLAN_BYTES,
+  OFFSETS_PLAN_BYTES,
   OPTIONAL = 1 << 8
 } form;
 
@@ -61,9 +67,9 @@ typedef struct struct_claim {
 typedef struct hostile_call {
   const struct signature *signature;
   argument of[SLOTS];
-  int axis, negative;
+  int axis, negative, reduce;
   bool padded, ignores, sharded;
-  int64_t size, ignore_index, vocab_start;
+  int64_t size, count, ignore_index, vocab_start;
   tsv_context context;
   struct_claim context_claim, options_claim;
   int64_t answer; /* of a call that returns a count or a length */
@@ -86,7 +92,7 @@ typedef struct signature {
 } signature;
 
 extern const signature signatures[];
-enum { SIGNATURES = 28 };
+enum { SIGNATURES = 39 };
 
 void draft_call(hostile_call *c, problem *p);
 void damage_call(hostile_call *c);
@@ -96,5 +102,24 @@ tsv_status make_call(hostile_call *c);
 
 /* Hands over `options`, which begin with their size, as the call claims them to be. */
 const void *hand_options(const handed_call *h, const void *options);
+
+static inline const tsv_index_options *index_options(const handed_call *h) {
+  const tsv_index_options options = {sizeof options, h->of[VALUE], (tsv_negative)h->call->negative};
+  return hand_options(h, &options);
+}
+
+/* The arguments as the reference sees them. */
+static inline const ref_tensor *in(const hostile_call *c, slot s) { return initial(c->of[s].t); }
+static inline ref_result *out(const hostile_call *c, slot s) { return expected(c->of[s].t); }
+
+static inline int plain_axis(const hostile_call *c) {
+  const int rank = in(c, in(c, X) ? X : OUT)->shape.rank;
+  return rank == 0 ? 0 : (c->axis + rank) % rank;
+}
+
+static inline ref_indexing indexing(const hostile_call *c) {
+  const double alpha = in(c, VALUE) ? ref_load(in(c, VALUE)->data, TSV_FLOAT64) : 1;
+  return (ref_indexing){in(c, INDEX), plain_axis(c), (tsv_negative)c->negative, alpha};
+}
 
 #endif

@@ -124,12 +124,14 @@ static void overwrite_words(hostile_call *c, argument *a) {
 
 static void change_option(hostile_call *c, argument *a) {
   (void)a;
-  switch (below(6)) {
+  switch (below(8)) {
   case 0: c->axis = (int)odd_number(c->axis); break;
   case 1: c->negative = (int)odd_number(c->negative); break;
   case 2: c->size = odd_number(c->size); break;
   case 3: c->padded = true; break;
   case 4: c->ignores = true, c->ignore_index = odd_number(0); break;
+  case 5: c->reduce = (int)odd_number(c->reduce); break;
+  case 6: c->count = odd_number(c->count); break;
   default: c->sharded = true, c->vocab_start = odd_number(0);
   }
 }

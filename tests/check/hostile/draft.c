@@ -1,11 +1,12 @@
 /* A valid call, from its signature's forms. */
 #include "call.h"
 
+#include "check/cases/indices.h"
 #include "check/context.h"
 
-static const char *const slot_names[SLOTS] = {"x",     "mask",       "second",   "third",
-                                              "stats", "index",      "value",    "scan",
-                                              "out",   "second_out", "third_out"};
+static const char *const slot_names[SLOTS] = {"x",     "mask",  "second",       "third",
+                                              "stats", "index", "source_index", "value",
+                                              "scan",  "out",   "second_out",   "third_out"};
 
 typedef struct draft {
   hostile_call *call;
@@ -70,6 +71,21 @@ static tensor *any_stats(const problem *p, ref_shape shape) {
   return stats;
 }
 
+static tensor *even_offsets(const problem *p) {
+  tensor *t = apart("offsets", PICK(tsv_dtype, TSV_INT32, TSV_INT64), SHAPE(p->size + 1));
+  for (int64_t j = 0; j <= p->size; j++)
+    ref_store_integer(element_at(t, j), t->initial.dtype, j * p->shape.extents[p->axis] / p->size);
+  return t;
+}
+
+static tensor *any_winners(int64_t count, ref_shape shape) {
+  tensor *t = input("positions", TSV_INT64, shape);
+  ref_cursor element = walk(t);
+  for (int64_t left = count_of(t); left > 0; left--)
+    ref_store_integer(ref_next(&element), TSV_INT64, (int64_t)(uniform() * (double)count));
+  return t;
+}
+
 static tensor *draft_argument(const draft *d, slot s, form kind) {
   const problem *p = d->problem;
   const tensor *mask = d->call->of[MASK].t;
@@ -82,6 +98,7 @@ static tensor *draft_argument(const draft *d, slot s, form kind) {
   case PACKED: return data(s, p->dtype, SHAPE(ref_masked_count(initial(mask), &p->shape)));
   case TABLE: return data(s, p->dtype, table);
   case ROWS: return data(s, ref_computing_type(p->dtype), rows);
+  case ROW_SUMS: return data(s, p->dtype, rows);
   case REDUCED: return data(s, ref_computing_type(p->dtype), reduced_shape(p));
   case ROW_STATS:
     return s == STATS ? any_stats(p, stats) : data(s, ref_computing_type(p->dtype), stats);
@@ -91,6 +108,12 @@ static tensor *draft_argument(const draft *d, slot s, form kind) {
     tensor *index = draft_argument(d, s, INDICES);
     return one_in(3) ? plan_of(index, p->size, true) : index;
   }
+  case OFFSETS: return even_offsets(p);
+  case WEIGHT:
+    return data(s, ref_part_type(p->dtype), one_in(2) ? p->shape : SHAPE(d->call->count));
+  case WINNERS:
+    if (d->call->reduce != TSV_REDUCE_MAX && d->call->reduce != TSV_REDUCE_MIN) return NULL;
+    return s == STATS ? any_winners(d->call->count, table) : data(s, TSV_INT64, table);
   case TARGETS: return numbers_below(ref_row_length(&p->shape), rows);
   case SCALAR: return random_scalar("value", p->dtype);
   case SCALAR_OR_PARTIAL: return draft_argument(d, s, one_in(2) ? SCALAR : PARTIAL);
@@ -99,6 +122,7 @@ static tensor *draft_argument(const draft *d, slot s, form kind) {
   case TOTAL: return data(s, TSV_INT64, NO_AXES);
   case SCAN_BYTES: return scan_of(mask, s < OUT);
   case PLAN_BYTES: return plan_of(d->call->of[INDEX].t, p->size, false);
+  case OFFSETS_PLAN_BYTES: return plan_of(draft_argument(d, INDEX, INDICES), p->size, false);
   default: return NULL;
   }
 }
@@ -119,17 +143,25 @@ static void draft_problem(problem *p, const signature *s) {
   if (p->shape.rank == 0 && s->forms[INDEX] && s->forms[INDEX] != TARGETS) p->shape = SHAPE(1);
   p->axis = (int)below(p->shape.rank);
   p->size = edge_length(1, 12);
+  if (s->forms[OUT] != ROW_SUMS) return;
+  p->axis = 0;
+  p->dtype = ref_part_type(p->dtype);
+  if (p->shape.rank == 1) p->shape.extents[p->shape.rank++] = 3;
 }
 
 void draft_call(hostile_call *c, problem *p) {
   const signature *s = c->signature;
   draft_problem(p, s);
+  c->count = p->shape.rank > 0 ? p->shape.extents[p->axis] : 1;
+  if (s->forms[THIRD] == WEIGHT || s->forms[THIRD] == (WEIGHT | OPTIONAL))
+    c->reduce = (int)draw_reduce(p->dtype);
   const bool narrow_mask = one_in(2);
   p->reduced = narrow_mask ? narrower(p->shape) : p->shape;
   const draft d = {c, p, narrow_mask ? p->shape : narrower(p->shape)};
   for (slot k = X; k < SLOTS; k++) {
     if (s->forms[k] == UNUSED || (s->forms[k] & OPTIONAL && one_in(2))) continue;
-    describe(&c->of[k], draft_argument(&d, k, s->forms[k] & ~(unsigned)OPTIONAL));
+    tensor *t = draft_argument(&d, k, s->forms[k] & ~(unsigned)OPTIONAL);
+    if (t) describe(&c->of[k], t);
   }
   c->axis = either_sign(p->axis, p->shape.rank);
   c->size = p->size;

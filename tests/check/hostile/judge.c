@@ -85,6 +85,15 @@ static bool is_too_broad(const hostile_call *c) {
   return false;
 }
 
+/* The same for two indices, which may name wide slices many times, and for a softmax's table of
+ * groups, which the case's own scratch would fill with junk. Far larger ones are refused. */
+static bool has_too_many_terms(const hostile_call *c) {
+  const tensor *x = c->of[X].t ? c->of[X].t : c->of[SECOND].t, *index = c->of[SOURCE_INDEX].t;
+  const bool is_softmax = c->signature->kinds == softmax_types && c->of[INDEX].t;
+  if (is_softmax && c->size > MOST_ELEMENTS / 64 && c->size < INT64_C(1) << 44) return true;
+  return x && index && count_of(x) * count_of(index) > 1024 * MOST_ELEMENTS;
+}
+
 /* ---- Which results are promised -------------------------------------------------------------- */
 
 /* Small enough that no sum or exponential overflows; a bool is 0 or 1. */
@@ -119,9 +128,10 @@ static bool hides_options(const hostile_call *c) {
   return c->options_claim.absent || c->options_claim.extra_bytes < 0;
 }
 
+static bool is_plan(const tensor *index) { return index && index->initial.dtype == TSV_UINT8; }
+
 static bool has_promised_result(const hostile_call *c) {
-  const tensor *index = c->of[INDEX].t;
-  const bool opaque = c->of[SCAN].t || (index && index->initial.dtype == TSV_UINT8);
+  const bool opaque = c->of[SCAN].t || is_plan(c->of[INDEX].t) || is_plan(c->of[SOURCE_INDEX].t);
   if (!c->signature->reference || opaque || hides_options(c) || !has_plain_value(c)) return false;
   for (slot s = X; s < SLOTS; s++) {
     const tensor *t = c->of[s].t;
@@ -173,7 +183,7 @@ static void hostile(problem *p) {
     if (found == UNREAL || (found == MALFORMED && may_ignore(&c, s))) return;
     if (found == MALFORMED) malformed = c.of[s].t->name;
   }
-  if (!malformed && is_too_broad(&c)) return;
+  if (!malformed && (is_too_broad(&c) || has_too_many_terms(&c))) return;
 
   hand_over_arena();
   const tsv_status status = make_call(&c);

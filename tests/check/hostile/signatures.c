@@ -1,5 +1,6 @@
 /* For each operation: how it is called, its reference, and the forms of its arguments. */
 #include "call.h"
+#include "reduce.h"
 
 #include <inttypes.h>
 
@@ -7,11 +8,6 @@
 
 static const tsv_selection_options *selection_options(const handed_call *h) {
   const tsv_selection_options options = {sizeof options, h->of[SCAN], h->call->padded};
-  return hand_options(h, &options);
-}
-
-static const tsv_index_options *index_options(const handed_call *h) {
-  const tsv_index_options options = {sizeof options, h->of[VALUE], (tsv_negative)h->call->negative};
   return hand_options(h, &options);
 }
 
@@ -154,19 +150,6 @@ static tsv_status target_log_prob_grad(const handed_call *h) {
 }
 
 /* ---- References ------------------------------------------------------------------------------ */
-
-static const ref_tensor *in(const hostile_call *c, slot s) { return initial(c->of[s].t); }
-static ref_result *out(const hostile_call *c, slot s) { return expected(c->of[s].t); }
-
-static int plain_axis(const hostile_call *c) {
-  const int rank = in(c, in(c, X) ? X : OUT)->shape.rank;
-  return rank == 0 ? 0 : (c->axis + rank) % rank;
-}
-
-static ref_indexing indexing(const hostile_call *c) {
-  const double alpha = in(c, VALUE) ? ref_load(in(c, VALUE)->data, TSV_FLOAT64) : 1;
-  return (ref_indexing){in(c, INDEX), plain_axis(c), (tsv_negative)c->negative, alpha};
-}
 
 static int64_t selected(const hostile_call *c) {
   const ref_shape shape = ref_common_shape(&in(c, X)->shape, &in(c, MASK)->shape);
@@ -397,4 +380,70 @@ const signature signatures[SIGNATURES] = {
       [INDEX] = TARGETS,
       [VALUE] = FACTOR_OR_ROWS | OPTIONAL,
       [OUT] = WHOLE}},
+    {CALL(index_plan_from_offsets_bytes), NULL, moved_types, {[INDEX] = OFFSETS}},
+    {CALL(index_plan_from_offsets),
+     NULL,
+     moved_types,
+     {[INDEX] = OFFSETS, [OUT] = OFFSETS_PLAN_BYTES}},
+    {CALL(aggregate),
+     aggregated,
+     added_types,
+     {[X] = WHOLE,
+      [THIRD] = WEIGHT | OPTIONAL,
+      [INDEX] = INDICES_OR_PLAN,
+      [OUT] = TABLE,
+      [SECOND_OUT] = WINNERS | OPTIONAL}},
+    {CALL(aggregate),
+     aggregated,
+     added_types,
+     {[X] = TABLE,
+      [THIRD] = WEIGHT | OPTIONAL,
+      [INDEX] = INDICES_OR_PLAN,
+      [SOURCE_INDEX] = INDICES_OR_PLAN,
+      [OUT] = TABLE,
+      [SECOND_OUT] = WINNERS | OPTIONAL}},
+    {CALL(aggregate_grad),
+     aggregated_back,
+     float_types,
+     {[X] = TABLE,
+      [SECOND] = TABLE,
+      [THIRD] = WEIGHT | OPTIONAL,
+      [STATS] = WINNERS,
+      [INDEX] = INDICES_OR_PLAN,
+      [SOURCE_INDEX] = INDICES_OR_PLAN,
+      [OUT] = TABLE}},
+    {CALL(aggregate_weight_grad),
+     aggregated_back_to_weight,
+     float_types,
+     {[X] = TABLE,
+      [SECOND] = TABLE,
+      [THIRD] = WEIGHT | OPTIONAL,
+      [STATS] = WINNERS,
+      [INDEX] = INDICES_OR_PLAN,
+      [SOURCE_INDEX] = INDICES_OR_PLAN,
+      [OUT] = WEIGHT}},
+    {CALL(index_dot),
+     dotted,
+     added_types,
+     {[X] = TABLE,
+      [SECOND] = TABLE,
+      [INDEX] = INDICES_OR_PLAN,
+      [SOURCE_INDEX] = INDICES_OR_PLAN,
+      [OUT] = ROW_SUMS}},
+    {CALL(index_softmax),
+     exponentiated_by_index,
+     softmax_types,
+     {[X] = WHOLE, [INDEX] = INDICES_OR_PLAN, [OUT] = WHOLE}},
+    {CALL(index_softmax_grad),
+     exponentiated_by_index,
+     softmax_types,
+     {[X] = WHOLE, [SECOND] = WHOLE, [INDEX] = INDICES_OR_PLAN, [OUT] = WHOLE}},
+    {CALL(index_log_softmax),
+     normalised_by_index,
+     softmax_types,
+     {[X] = WHOLE, [INDEX] = INDICES_OR_PLAN, [OUT] = WHOLE}},
+    {CALL(index_log_softmax_grad),
+     normalised_by_index,
+     softmax_types,
+     {[X] = WHOLE, [SECOND] = WHOLE, [INDEX] = INDICES_OR_PLAN, [OUT] = WHOLE}},
 };

@@ -1,0 +1,6 @@
+#define REAL_BITS 64
+
+#include "reduce/reductions.h"
+
+const term_arithmetic ISA(float64_terms) = {map_tile, dot_tiles, reduce_run, merge_states,
+                                            finish_state};

@@ -1,0 +1,70 @@
+// The runs of a grouping, which let many threads share a long segment in index_add's order.
+//
+// A run of level L covers up to kRun^L entries of a segment that is longer than that, and its sum
+// is that of its runs of level L - 1; a run of level 0 is one entry. Launch L reads level L - 1:
+// it sums the runs of level L into scratch, and finishes the segments that have no such runs.
+//
+// Runs need no list. Cut the entries into windows of kRun^L: since the segments in question are
+// longer than a window, at most one first run and one later run of level L begin in each.
+#pragma once
+
+#include "index/grouping.cuh"
+
+namespace tsv {
+
+__host__ __device__ inline int64_t windows(int64_t count, int level) {
+  return ((count - 1) >> level * kRunBits) + 1;
+}
+
+// Each level has a row of sums for each window's later run, then one for each window's first run.
+__host__ __device__ inline int64_t first_row(int64_t count, int level) {
+  int64_t rows = 0;
+  for (int below = 1; below < level; ++below)
+    rows += 2 * windows(count, below);
+  return rows;
+}
+
+inline int highest_level(int64_t length) {
+  int level = 0;
+  while (length > kRun) {
+    length = ceil_div(length, kRun);
+    ++level;
+  }
+  return level;
+}
+
+// What one thread reduces: a segment, or one of its runs.
+struct Task {
+  Segment entries;
+  bool first, whole; // whether it begins where its segment does, and is all of it
+};
+
+// The run in row `row` of `level`, which may be empty.
+__device__ inline Task find_run(const Grouping &grouping, int level, int64_t row) {
+  const int bits = level * kRunBits;
+  const int64_t span = int64_t{1} << bits, later_rows = windows(grouping.count, level);
+  const bool first = row >= later_rows;
+  // A later run's segment holds the window's first entry, and a first run's the next window's.
+  const int64_t window = first ? row - later_rows : row, probe = (window + first) << bits;
+  if (probe >= grouping.count) return {};
+  const Segment segment = grouping.segment_around(probe);
+  const int64_t begin = first ? segment.begin : probe + ((segment.begin - probe) & (span - 1));
+  if (segment.length() <= span || segment.begin >= probe || begin >> bits != window) return {};
+  return {{begin, min(begin + span, segment.end), segment.destination}, first, false};
+}
+
+// The segment in row `row` that `level` finishes, which may be empty. Above level 1 the rows are
+// those of the first runs of the level below.
+__device__ inline Task find_segment(const Grouping &grouping, int level, int64_t row) {
+  const int bits = (level - 1) * kRunBits;
+  Segment segment = {};
+  if (level == 1) {
+    segment = grouping.segment(row);
+  } else if ((row + 1) << bits < grouping.count) {
+    segment = grouping.segment_around((row + 1) << bits);
+    if (segment.begin >> bits != row || segment.length() <= int64_t{1} << bits) return {};
+  }
+  return {segment, true, true};
+}
+
+} // namespace tsv
