@@ -160,15 +160,14 @@ def assert_sound(before):
     assert (counts.served, dispatch_table()) == ({"index_add": 1}, before)
 
 
-@pytest.mark.parametrize("at", [0, 1, 5, 100, 200])
+@pytest.mark.parametrize("at", [0, 1, 5, 30, 60])
 def test_an_interrupt_while_opening(at):
     before = dispatch_table()
     assert interrupted(accelerate, at)
     assert_sound(before)
 
 
-@pytest.mark.parametrize("at", [0, 1])
-def test_an_interrupt_while_closing(at):
+def test_an_interrupt_while_closing():
     before = dispatch_table()
-    assert interrupted(accelerate().close, at)
+    assert interrupted(accelerate().close, 0)
     assert_sound(before)

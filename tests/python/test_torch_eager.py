@@ -85,6 +85,8 @@ def test_the_operators_agree(device, call):
 def test_nothing_is_leaked(call):
     leaves, others = usual_inputs("cpu")
     outcome(call, leaves, others)
+    for _ in range(2500):  # Python keeps up to 2,000 spare tuples of each length.
+        call(leaves[0].clone(), leaves[1], *others)
     held = (*leaves, *others, others[-1].data, torch.float32, torch.float16)
     references, blocks = [sys.getrefcount(each) for each in held], sys.getallocatedblocks()
     for _ in range(300):

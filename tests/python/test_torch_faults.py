@@ -134,8 +134,7 @@ def peak_bytes(step, device):
     return int(torch.tensor(changes).cumsum(0).max())
 
 
-def test_a_compiled_loss_holds_its_logits_once(device, monkeypatch):
-    monkeypatch.setattr("torch._inductor.config.compile_threads", 1)
+def test_a_compiled_loss_holds_its_logits_once(device):
     torch.compiler.reset()
     hidden, weight = (torch.randn(n, 16, device=device, requires_grad=True) for n in (512, 4096))
     target = torch.randint(4096, (512,), device=device)
@@ -146,7 +145,7 @@ def test_a_compiled_loss_holds_its_logits_once(device, monkeypatch):
     def gradients(function):
         return torch.autograd.grad(function(hidden, weight), (hidden, weight))
 
-    compiled = torch.compile(loss, fullgraph=True)
+    compiled = torch.compile(loss, fullgraph=True, options={"compile_threads": 1})
     assert_close(gradients(compiled), gradients(loss))
     assert peak_bytes(lambda: gradients(compiled), device) < 1.2 * 512 * 4096 * 4
 
@@ -177,12 +176,12 @@ def test_a_negative_size_is_named():
 
 
 THREADS = """
-    import os, torch, tensieve, tensieve.torch as tt
+    import pathlib, torch, tensieve, tensieve.torch as tt
 
     def workers_after(call):
         call(torch.ones(64, 1 << 14))
-        names = (open(f"/proc/self/task/{task}/comm").read() for task in os.listdir("/proc/self/task"))
-        return sum(name.strip() == "tensieve" for name in names)
+        names = pathlib.Path("/proc/self/task").glob("*/comm")
+        return sum(name.read_text().strip() == "tensieve" for name in names)
 
     def ours(x):
         tt.log_softmax(x, 1)

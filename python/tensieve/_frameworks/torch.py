@@ -26,7 +26,7 @@ def _empty(
     like: torch.Tensor, shape: Shape, dtype: str | None, _device_type: int, _device: int
 ) -> Any:
     try:
-        return like.new_empty(shape, dtype=getattr(torch, dtype) if dtype else None)
+        return like.new_empty(size=shape, dtype=getattr(torch, dtype) if dtype else None)
     except RuntimeError as error:
         if isinstance(error, torch.cuda.OutOfMemoryError) or "allocate memory" in str(error):
             raise OutOfMemoryError(*error.args) from None

@@ -6,9 +6,8 @@ operations, and so have derivatives of their own. Each framework's adapter build
 function, operator or primitive from these, and knows no formula.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import fields, replace
-from functools import cache
 from typing import Any, ClassVar, Literal, NamedTuple, Protocol, Self, TypeAlias
 
 # An adapter reads an argument's kind from the name of its annotation.
@@ -97,11 +96,14 @@ class Operation:
         return tuple(vars(self).values())
 
 
-def _find_tensors(kind: type[Operation]) -> tuple[str, ...]:
-    return tuple(field.name for field in fields(kind) if str(field.type).startswith("Tensor"))
+_TENSOR_NAMES: dict[type[Operation], tuple[str, ...]] = {}
 
 
-tensor_names: Callable[[type[Operation]], tuple[str, ...]] = cache(_find_tensors)
+def tensor_names(kind: type[Operation]) -> tuple[str, ...]:
+    if kind not in _TENSOR_NAMES:
+        tensors = (field for field in fields(kind) if str(field.type).startswith("Tensor"))
+        _TENSOR_NAMES[kind] = tuple(field.name for field in tensors)
+    return _TENSOR_NAMES[kind]
 
 
 def split_saved(call: Operation) -> tuple[list[Tensor | None], dict[str, Any]]:

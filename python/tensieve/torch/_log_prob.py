@@ -20,7 +20,7 @@ class _GradientOperator(InPlaceOperator):
         # A second derivative needs the logits.
         if torch.is_grad_enabled() or torch.compiler.is_dynamo_compiling() or is_transformed():
             return super().__call__(*arguments)
-        if torch.compiler.is_compiling() and not logits.is_leaf:
+        if compat.is_making_fx() and not logits.is_leaf:
             # Inductor gives an operator's result new memory, but lets a copy take over that of a
             # tensor that the graph made and needs no more.
             copy = logits.clone(memory_format=torch.contiguous_format)
