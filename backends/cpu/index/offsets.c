@@ -51,6 +51,6 @@ tsv_status ISA(group_offsets)(const tsv_call *call, const void *untyped) {
   uint64_t *targets = (uint64_t *)(header + 1);
   expansion work = {plan, first, targets, (entry *)(targets + plan->count)};
   tsv_cpu_parallel(call, plan->count, INDEX_COST, expand, &work);
-  *header = (grouping_header){plan->count, plan->size};
+  *header = (grouping_header){~plan->count, plan->size};
   return TSV_OK;
 }
