@@ -271,6 +271,7 @@ PyObject *py_invoke(const py_operation *operation, PyObject *const *values, Py_s
 extern py_operation *const py_copy_operations[];
 extern py_operation *const py_mask_operations[];
 extern py_operation *const py_index_operations[];
+extern py_operation *const py_reduce_operations[];
 extern py_operation *const py_softmax_operations[];
 extern py_operation *const py_log_prob_operations[];
 

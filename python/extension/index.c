@@ -161,9 +161,11 @@ OPERATION(index_add_grad, "out_grad, index, axis=0, *, alpha=1, negative='wrap',
   gather(call, tsv_index_add_grad, out_grad, INDEX, axis, &options);
 }
 
-/* The bytes of a plan that is about to be made again. */
-static const DLTensor *reused_plan(py_call *call, PyObject *plan, const py_index *index,
-                                   int64_t size) {
+/* The bytes of a plan that is about to be made: new ones, or those of the plan in `out`. */
+static const DLTensor *plan_output(py_call *call, const py_index *index, int64_t size,
+                                   const py_shape *bytes) {
+  if (!py_given(call, call->operation->out)) return py_result(call, 0, bytes, TSV_UINT8);
+  PyObject *plan = call->arguments[call->operation->out];
   if (!py_is_plan(plan))
     py_fail(call, PyExc_TypeError, "out is %R, but must be an IndexPlan", Py_TYPE(plan));
   const py_shape shape =
@@ -175,31 +177,54 @@ static const DLTensor *reused_plan(py_call *call, PyObject *plan, const py_index
   return py_output(call, 0, py_plan_field(call, plan, "data"));
 }
 
+/* Makes the result an IndexPlan, in place of its bytes. */
+static void return_plan(py_call *call, const py_index *index, int64_t size) {
+  if (call->failed) return;
+  const int out = call->operation->out;
+  PyObject *reused = py_given(call, out) ? call->arguments[out] : NULL;
+  PyObject *data = call->results[0];
+  call->results[0] =
+      reused ? Py_NewRef(reused)
+             : PyObject_CallFunction(py_index_plan_type, "ONL", data,
+                                     py_tuple_of(index->shape.rank, index->shape.extents),
+                                     (long long)size);
+  call->failed = !call->results[0];
+  Py_DECREF(data);
+}
+
 OPERATION(index_plan, "index, size, *, negative='wrap', out=None",
           "A snapshot of `index`, grouped by destination, for an axis of `size`.\n\n"
           "Any index operation takes the plan in place of `index`, and then follows the plan's\n"
           "`negative`. `out` is an earlier plan of the same shape and size, to be overwritten.") {
-  enum { INDEX, SIZE, NEGATIVE, OUT };
+  enum { INDEX, SIZE, NEGATIVE };
   const py_index index = py_raw_index(call, INDEX);
   const int64_t size = py_integer(call, SIZE);
   const tsv_index_options options = index_options(call, NEGATIVE, NULL);
   py_shape bytes = {.rank = 1};
   py_check_step(call, tsv_index_plan_bytes(index.tensor, size, bytes.extents));
-  PyObject *reused = py_given(call, OUT) ? call->arguments[OUT] : NULL;
-  const DLTensor *plan =
-      reused ? reused_plan(call, reused, &index, size) : py_result(call, 0, &bytes, TSV_UINT8);
+  const DLTensor *plan = plan_output(call, &index, size, &bytes);
   if (py_begin(call))
     py_end(call, tsv_index_plan(&call->context, index.tensor, size, &options, plan));
-  if (call->failed) return;
+  return_plan(call, &index, size);
+}
 
-  PyObject *data = call->results[0];
-  call->results[0] = reused
-                         ? Py_NewRef(reused)
-                         : PyObject_CallFunction(py_index_plan_type, "ONL", data,
-                                                 py_tuple_of(index.shape.rank, index.shape.extents),
-                                                 (long long)size);
-  call->failed = !call->results[0];
-  Py_DECREF(data);
+OPERATION(
+    index_plan_from_offsets, "offsets, count, *, out=None",
+    "The plan of `count` indices whose groups are given by their offsets, as in CSR.\n\n"
+    "Group `j` is the positions from `offsets[j]` up to `offsets[j + 1]`, and other positions\n"
+    "are padding. Nothing is sorted. `out` is as in `index_plan`.") {
+  enum { OFFSETS, COUNT };
+  const DLTensor *offsets = py_integers(call, OFFSETS);
+  const int64_t count = py_integer(call, COUNT),
+                size = offsets->ndim == 1 ? offsets->shape[0] - 1 : 0;
+  const py_index index = {NULL, count, {1, {count}}};
+  py_shape bytes = {.rank = 1};
+  if (!call->failed)
+    py_check_step(call, tsv_index_plan_from_offsets_bytes(offsets, count, bytes.extents));
+  const DLTensor *plan = plan_output(call, &index, size, &bytes);
+  if (py_begin(call))
+    py_end(call, tsv_index_plan_from_offsets(&call->context, offsets, count, plan));
+  return_plan(call, &index, size);
 }
 
 OPERATION(index_plan_bytes, "count, size, device",
@@ -214,10 +239,8 @@ OPERATION(index_plan_bytes, "count, size, device",
   call->failed = !call->results[0];
 }
 
-py_operation *const py_index_operations[] = {&index_select_operation,
-                                             &index_select_grad_operation,
-                                             &index_add_operation,
-                                             &index_add_grad_operation,
-                                             &index_plan_operation,
-                                             &index_plan_bytes_operation,
-                                             NULL};
+py_operation *const py_index_operations[] = {
+    &index_select_operation,     &index_select_grad_operation,
+    &index_add_operation,        &index_add_grad_operation,
+    &index_plan_operation,       &index_plan_from_offsets_operation,
+    &index_plan_bytes_operation, NULL};

@@ -1,6 +1,6 @@
 import os
 from collections.abc import Callable, Sequence
-from typing import Any, Literal, SupportsIndex, TypeAlias, TypeVar
+from typing import Any, Literal, SupportsIndex, TypeAlias, TypeVar, overload
 
 from ._types import IndexPlan, LogProbs
 
@@ -9,6 +9,7 @@ _Array = TypeVar("_Array")
 _Tensor: TypeAlias = Any
 _Shape: TypeAlias = SupportsIndex | Sequence[SupportsIndex]
 _Negative: TypeAlias = Literal["wrap", "error", "skip"]
+_Reduce: TypeAlias = Literal["sum", "mean", "max", "min", "logsumexp"]
 _Pair: TypeAlias = tuple[_Array | None, _Array | None]
 
 version: str
@@ -101,6 +102,126 @@ def index_plan(
     negative: _Negative = "wrap",
     out: IndexPlan | None = None,
 ) -> IndexPlan: ...
+def index_plan_from_offsets(
+    offsets: _Tensor, count: SupportsIndex, *, out: IndexPlan | None = None
+) -> IndexPlan: ...
+@overload
+def aggregate(
+    x: _Array,
+    index: _Tensor | IndexPlan,
+    size: SupportsIndex | None = None,
+    reduce: _Reduce = "sum",
+    axis: SupportsIndex = 0,
+    *,
+    source_index: _Tensor | IndexPlan | None = None,
+    weight: _Tensor | None = None,
+    negative: _Negative = "wrap",
+    return_positions: Literal[False] = False,
+    out: _Array | None = None,
+) -> _Array: ...
+@overload
+def aggregate(
+    x: _Array,
+    index: _Tensor | IndexPlan,
+    size: SupportsIndex | None = None,
+    reduce: _Reduce = "sum",
+    axis: SupportsIndex = 0,
+    *,
+    source_index: _Tensor | IndexPlan | None = None,
+    weight: _Tensor | None = None,
+    negative: _Negative = "wrap",
+    return_positions: Literal[True],
+    out: _Pair[_Array] | None = None,
+) -> tuple[_Array, _Array]: ...
+@overload
+def aggregate(
+    x: _Array,
+    index: _Tensor | IndexPlan,
+    size: SupportsIndex | None = None,
+    reduce: _Reduce = "sum",
+    axis: SupportsIndex = 0,
+    *,
+    source_index: _Tensor | IndexPlan | None = None,
+    weight: _Tensor | None = None,
+    negative: _Negative = "wrap",
+    return_positions: bool = False,
+    out: _Array | _Pair[_Array] | None = None,
+) -> _Array | tuple[_Array, _Array]: ...
+def aggregate_grad(
+    out_grad: _Array,
+    index: _Tensor | IndexPlan,
+    x_shape: _Shape,
+    reduce: _Reduce = "sum",
+    axis: SupportsIndex = 0,
+    *,
+    source_index: _Tensor | IndexPlan | None = None,
+    weight: _Tensor | None = None,
+    x: _Tensor | None = None,
+    positions: _Tensor | None = None,
+    negative: _Negative = "wrap",
+    out: _Array | None = None,
+) -> _Array: ...
+def aggregate_weight_grad(
+    out_grad: _Array,
+    x: _Tensor,
+    index: _Tensor | IndexPlan,
+    weight: _Tensor,
+    reduce: _Reduce = "sum",
+    axis: SupportsIndex = 0,
+    *,
+    source_index: _Tensor | IndexPlan | None = None,
+    positions: _Tensor | None = None,
+    negative: _Negative = "wrap",
+    out: _Array | None = None,
+) -> _Array: ...
+def index_dot(
+    a: _Array,
+    a_index: _Tensor | IndexPlan,
+    b: _Tensor,
+    b_index: _Tensor | IndexPlan,
+    *,
+    negative: _Negative = "wrap",
+    dtype: object = None,
+    out: _Array | None = None,
+) -> _Array: ...
+def index_softmax(
+    x: _Array,
+    index: _Tensor | IndexPlan,
+    size: SupportsIndex | None = None,
+    axis: SupportsIndex = 0,
+    *,
+    negative: _Negative = "wrap",
+    out: _Array | None = None,
+) -> _Array: ...
+def index_softmax_grad(
+    y: _Array,
+    y_grad: _Tensor,
+    index: _Tensor | IndexPlan,
+    size: SupportsIndex | None = None,
+    axis: SupportsIndex = 0,
+    *,
+    negative: _Negative = "wrap",
+    out: _Array | None = None,
+) -> _Array: ...
+def index_log_softmax(
+    x: _Array,
+    index: _Tensor | IndexPlan,
+    size: SupportsIndex | None = None,
+    axis: SupportsIndex = 0,
+    *,
+    negative: _Negative = "wrap",
+    out: _Array | None = None,
+) -> _Array: ...
+def index_log_softmax_grad(
+    y: _Array,
+    y_grad: _Tensor,
+    index: _Tensor | IndexPlan,
+    size: SupportsIndex | None = None,
+    axis: SupportsIndex = 0,
+    *,
+    negative: _Negative = "wrap",
+    out: _Array | None = None,
+) -> _Array: ...
 def log_softmax(
     x: _Array,
     axis: SupportsIndex = -1,
