@@ -176,10 +176,62 @@ static void merge_windows(int64_t begin, int64_t end, void *arg) {
   }
 }
 
+/* A term's slice of `a` beside its weight. The sorted entries reach both at random, and one cache
+ * miss in this compact array then stands for two in the caller's. */
+typedef struct weighted_slice {
+  int32_t slice;
+  float weight;
+} weighted_slice;
+
+typedef struct pairing {
+  const term_job *job;
+  weighted_slice *pairs;
+} pairing;
+
+static bool suits_pairs(const tsv_terms_plan *plan) {
+  for (int axis = 1; axis < plan->rank; axis++)
+    if (stride(&plan->b, axis) != 0) return false;
+  return plan->a_index.values.strides && plan->b.strides && sum_kind(plan->dtype) == TSV_FLOAT32 &&
+         plan->a_index.size <= INT32_MAX &&
+         plan->shape[0] > NEAR_BYTES / (int64_t)sizeof(weighted_slice);
+}
+
+static void pair_range(int64_t begin, int64_t end, void *arg) {
+  const pairing *work = arg;
+  const tsv_terms_plan *plan = work->job->plan;
+  const indices index = work->job->a_index;
+  const tsv_dtype dtype = plan->b_dtype;
+  const char *weights = required_address(&plan->b);
+  const int64_t step = stride(&plan->b, 0) * float_width(dtype);
+  for (int64_t i = begin; i < end; i++)
+    work->pairs[i] =
+        (weighted_slice){(int32_t)slice_named(&index, i), load_float(dtype, weights + i * step)};
+}
+
+/* Has `job` read its slices of `a` and its weights from pairs, through `paired` as its plan. */
+static tsv_status pair_up(const tsv_call *call, term_job *job, tsv_terms_plan *paired) {
+  static const int64_t weight_strides[TSV_MAX_PLAN_RANK] = {sizeof(weighted_slice) / sizeof(float)};
+  const int64_t count = job->plan->shape[0];
+  pairing work = {job, NULL};
+  TSV_TRY(call->scratch(call, (size_t)count * sizeof(weighted_slice), (void **)&work.pairs));
+  tsv_cpu_parallel(call, count, INDEX_COST, pair_range, &work);
+  *paired = *job->plan;
+  paired->b = (tsv_operand){work.pairs, offsetof(weighted_slice, weight), weight_strides, NULL};
+  paired->b_dtype = TSV_FLOAT32;
+  job->plan = paired;
+  job->a_index = (indices){.values = (const char *)work.pairs,
+                           .step = sizeof(weighted_slice) / sizeof(int32_t),
+                           .count = count,
+                           .axis = {job->a_index.axis.size, 0}};
+  return TSV_OK;
+}
+
 tsv_status ISA(reduce_terms)(const tsv_call *call, const void *untyped) {
   const tsv_terms_plan *plan = untyped;
   reduction work = {.count = plan->shape[0], .size = (uint64_t)plan->other_index.size};
   TSV_TRY(ISA(open_terms)(call, plan, &work.job));
+  tsv_terms_plan paired;
+  if (suits_pairs(plan)) TSV_TRY(pair_up(call, &work.job, &paired));
   work.entries = work.job.other_index.sorted;
   if (may_have_several_runs(work.entries, &work.job.other_index)) {
     const int64_t columns = min64(TILE_COLUMNS, plan->shape[plan->rank - 1]);
