@@ -4,7 +4,8 @@
 
 Each token goes to several experts. Adding their answers back up (the combine), and the gradient of
 handing the token out (the dispatch), are both sums by index, which PyTorch's CUDA kernels take in
-whatever order threads arrive. One index plan serves both directions, forward and backward.
+whatever order threads arrive. One index plan serves both directions, forward and backward, and the
+combine scales each answer by its gate without writing the products.
 """
 
 import torch
@@ -35,8 +36,8 @@ class MixtureOfExperts(nn.Module):
 
         questions = tt.index_select(tokens, 0, token_of_slot).split(loads)
         answers = torch.cat([f(x) for f, x in zip(self.experts, questions, strict=True)])
-        weighted = answers * tt.index_select(gates.flatten(), 0, order)[:, None]
-        return tt.index_add(tokens, 0, token_of_slot, weighted.to(tokens.dtype))
+        gate_of_slot = tt.index_select(gates.flatten(), 0, order)
+        return tokens + tt.aggregate(answers, token_of_slot, weight=gate_of_slot)
 
 
 def train(device: str, steps: int = 20) -> tuple[list[float], Tensor]:

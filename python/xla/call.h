@@ -3,10 +3,11 @@
  * One handler a platform serves every operation. XLA's buffers are row-major, and these attributes
  * of a call say what to do with them:
  *
- *   operation                        the name of an entry of operations.c
+ *   operation                        the name of an xla_entry
  *   absent_operands, absent_results  bit i is set if there is no buffer for the entry's tensor i
  *   batch_rank                       how many leading axes of each buffer count separate calls
- *   axis, negative, size             as in tensieve.h
+ *   axis, negative, reduce, size     as in tensieve.h
+ *   terms                            how many indices a plan has
  *   alpha, ignore_index              the same, but optional */
 #ifndef TENSIEVE_PYTHON_XLA_CALL_H
 #define TENSIEVE_PYTHON_XLA_CALL_H
@@ -30,7 +31,8 @@ struct xla_call {
   tsv_context context;
   int batch_rank, axis;
   tsv_negative negative;
-  int64_t size;
+  tsv_reduce reduce;
+  int64_t size, terms;
   const DLTensor *alpha;
   const int64_t *ignore_index;
   /* One example of each buffer, or NULL for an absent one. */
@@ -41,14 +43,24 @@ struct xla_call {
   DLTensor alpha_storage;
 };
 
-/* NULL if there is none of that name (operations.c). */
-xla_operation xla_find_operation(const XLA_FFI_ByteSpan *name);
+typedef struct xla_entry {
+  const char *name; /* NULL after the last */
+  xla_operation run;
+} xla_entry;
+
+extern const xla_entry xla_tensor_operations[]; /* operations.c */
+extern const xla_entry xla_reduce_operations[]; /* reduce.c */
 
 /* Fills all of `call` but its context. False for a frame that tensieve.jax would never make. */
 bool xla_read_frame(const XLA_FFI_CallFrame *frame, DLDevice device, xla_call *call);
 /* Runs the operation on each example of the batch in turn (frame.c). */
 tsv_status xla_run_batch(xla_call *call);
 
-bool xla_spells(const XLA_FFI_ByteSpan *span, const char *text);
+/* JAX has no int64 by default, so an optional tensor of those may have a last axis of two words. */
+const DLTensor *xla_as_int64(DLTensor *tensor);
+/* A plan's buffer is long enough for any platform. This cuts it to what this one reads, and leaves
+ * an index, or NULL, alone. */
+tsv_status xla_cut_plan(DLTensor *plan, int64_t count, int64_t size);
+tsv_index_options xla_index_options(const xla_call *call);
 
 #endif

@@ -26,14 +26,14 @@ static tsv_dtype dtype_from_xla(XLA_FFI_DataType dtype) {
   }
 }
 
-bool xla_spells(const XLA_FFI_ByteSpan *span, const char *text) {
+static bool spells(const XLA_FFI_ByteSpan *span, const char *text) {
   return span->len == strlen(text) && memcmp(span->ptr, text, span->len) == 0;
 }
 
 static const void *find_attribute(const XLA_FFI_Attrs *attributes, const char *name,
                                   XLA_FFI_AttrType type) {
   for (int64_t i = 0; i < attributes->size; i++)
-    if (attributes->types[i] == type && xla_spells(attributes->names[i], name))
+    if (attributes->types[i] == type && spells(attributes->names[i], name))
       return attributes->attrs[i];
   return NULL;
 }
@@ -43,19 +43,28 @@ static const int64_t *find_integer(const XLA_FFI_Attrs *attributes, const char *
   return scalar && scalar->dtype == XLA_FFI_DataType_S64 ? scalar->value : NULL;
 }
 
-static int integer_or_zero(const XLA_FFI_Attrs *attributes, const char *name) {
+static int64_t integer_or_zero(const XLA_FFI_Attrs *attributes, const char *name) {
   const int64_t *value = find_integer(attributes, name);
-  return value ? (int)*value : 0;
+  return value ? *value : 0;
+}
+
+static xla_operation find_operation(const XLA_FFI_ByteSpan *name) {
+  const xla_entry *const families[] = {xla_tensor_operations, xla_reduce_operations};
+  for (size_t family = 0; family < sizeof families / sizeof families[0]; family++)
+    for (const xla_entry *entry = families[family]; entry->name; entry++)
+      if (spells(name, entry->name)) return entry->run;
+  return NULL;
 }
 
 static void read_options(const XLA_FFI_Attrs *attributes, xla_call *call) {
   const XLA_FFI_ByteSpan *name = find_attribute(attributes, "operation", XLA_FFI_AttrType_STRING);
-  call->operation = name ? xla_find_operation(name) : NULL;
-  call->batch_rank = integer_or_zero(attributes, "batch_rank");
-  call->axis = integer_or_zero(attributes, "axis");
+  call->operation = name ? find_operation(name) : NULL;
+  call->batch_rank = (int)integer_or_zero(attributes, "batch_rank");
+  call->axis = (int)integer_or_zero(attributes, "axis");
   call->negative = (tsv_negative)integer_or_zero(attributes, "negative");
-  const int64_t *size = find_integer(attributes, "size");
-  call->size = size ? *size : 0;
+  call->reduce = (tsv_reduce)integer_or_zero(attributes, "reduce");
+  call->size = integer_or_zero(attributes, "size");
+  call->terms = integer_or_zero(attributes, "terms");
   call->ignore_index = find_integer(attributes, "ignore_index");
   const XLA_FFI_Scalar *alpha = find_attribute(attributes, "alpha", XLA_FFI_AttrType_SCALAR);
   if (alpha) call->alpha_storage = tsv_scalar(alpha->value, dtype_from_xla(alpha->dtype));
@@ -83,7 +92,7 @@ static DLTensor *add_tensor(xla_call *call, const XLA_FFI_Buffer *buffer, DLDevi
   return &tensor->view;
 }
 
-static bool read_buffers(xla_call *call, void *const *buffers, int64_t count, int absent,
+static bool read_buffers(xla_call *call, void *const *buffers, int64_t count, int64_t absent,
                          DLDevice device, DLTensor **tensors) {
   int64_t next = 0;
   for (int slot = 0; slot < XLA_MAX_TENSORS; slot++) {
@@ -136,4 +145,27 @@ tsv_status xla_run_batch(xla_call *call) {
     status = call->operation(call);
   }
   return status;
+}
+
+const DLTensor *xla_as_int64(DLTensor *tensor) {
+  if (!tensor || tensor->dtype.bits == 64) return tensor;
+  tensor->ndim--;
+  tensor->strides = NULL;
+  tensor->dtype = tsv_dtype_to_dlpack(TSV_INT64);
+  return tensor;
+}
+
+tsv_status xla_cut_plan(DLTensor *plan, int64_t count, int64_t size) {
+  if (!plan || tsv_dtype_from_dlpack(plan->dtype) != TSV_UINT8) return TSV_OK;
+  DLTensor index = tsv_host_tensor(NULL, TSV_INT64, 1, &count);
+  index.device = plan->device;
+  int64_t bytes;
+  const tsv_status status = tsv_index_plan_bytes(&index, size, &bytes);
+  if (status == TSV_OK && bytes < plan->shape[0]) plan->shape[0] = bytes;
+  return status;
+}
+
+tsv_index_options xla_index_options(const xla_call *call) {
+  return (tsv_index_options){
+      .struct_size = sizeof(tsv_index_options), .alpha = call->alpha, .negative = call->negative};
 }

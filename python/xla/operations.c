@@ -28,14 +28,8 @@ static tsv_status masked_fill_grad(const xla_call *call) {
 }
 
 static tsv_status masked_select_padded(const xla_call *call) {
-  /* JAX has no int64 by default, so the count's buffer is a pair of 32-bit words. */
-  DLTensor *count = call->results[1];
-  if (count) {
-    count->ndim = 0;
-    count->dtype = tsv_dtype_to_dlpack(TSV_INT64);
-  }
   return tsv_masked_select_padded(&call->context, call->operands[0], call->operands[1], NULL, NULL,
-                                  call->results[0], count);
+                                  call->results[0], xla_as_int64(call->results[1]));
 }
 
 static tsv_status masked_select_grad(const xla_call *call) {
@@ -55,38 +49,15 @@ static tsv_status masked_scatter_grad(const xla_call *call) {
                                  call->results[0], call->results[1]);
 }
 
-static tsv_index_options index_options(const xla_call *call) {
-  return (tsv_index_options){
-      .struct_size = sizeof(tsv_index_options), .alpha = call->alpha, .negative = call->negative};
-}
-
-/* A plan's buffer is long enough for any platform. This cuts it to what this one reads. */
-static tsv_status cut_plan(DLTensor *plan, int64_t count, int64_t size) {
-  if (tsv_dtype_from_dlpack(plan->dtype) != TSV_UINT8) return TSV_OK;
-  DLTensor index = tsv_host_tensor(NULL, TSV_INT64, 1, &count);
-  index.device = plan->device;
-  int64_t bytes;
-  const tsv_status status = tsv_index_plan_bytes(&index, size, &bytes);
-  if (status == TSV_OK && bytes < plan->shape[0]) plan->shape[0] = bytes;
-  return status;
-}
-
-static tsv_status index_plan(const xla_call *call) {
-  DLTensor *index = call->operands[0], *plan = call->results[0];
-  const tsv_index_options options = index_options(call);
-  const tsv_status status = cut_plan(plan, index->shape[0], call->size);
-  return status ? status : tsv_index_plan(&call->context, index, call->size, &options, plan);
-}
-
 typedef tsv_status index_function(const tsv_context *, const DLTensor *, const DLTensor *, int,
                                   const tsv_index_options *, const DLTensor *);
 
 /* From the first operand to the result, of which one is the table and the other its slices. */
 static tsv_status move_slices(const xla_call *call, index_function *function, bool gathers) {
   DLTensor *from = call->operands[0], *index = call->operands[1], *out = call->results[0];
-  const tsv_index_options options = index_options(call);
-  const tsv_status status = cut_plan(index, (gathers ? out : from)->shape[call->axis],
-                                     (gathers ? from : out)->shape[call->axis]);
+  const tsv_index_options options = xla_index_options(call);
+  const tsv_status status = xla_cut_plan(index, (gathers ? out : from)->shape[call->axis],
+                                         (gathers ? from : out)->shape[call->axis]);
   return status ? status : function(&call->context, from, index, call->axis, &options, out);
 }
 
@@ -105,8 +76,8 @@ static tsv_status index_add_grad(const xla_call *call) {
 static tsv_status index_add(const xla_call *call) {
   DLTensor *x = call->operands[0], *index = call->operands[2], *out = call->results[0];
   const DLTensor *source = stretch(call->operands[1], out, call->axis);
-  const tsv_index_options options = index_options(call);
-  const tsv_status status = cut_plan(index, source->shape[call->axis], out->shape[call->axis]);
+  const tsv_index_options options = xla_index_options(call);
+  const tsv_status status = xla_cut_plan(index, source->shape[call->axis], out->shape[call->axis]);
   return status ? status
                 : tsv_index_add(&call->context, x, index, source, call->axis, &options, out);
 }
@@ -184,32 +155,24 @@ static tsv_status target_log_prob_grad(const xla_call *call) {
                                   out);
 }
 
-xla_operation xla_find_operation(const XLA_FFI_ByteSpan *name) {
-  static const struct {
-    const char *name;
-    xla_operation run;
-  } operations[] = {
-      {"masked_fill", masked_fill},
-      {"masked_fill_grad", masked_fill_grad},
-      {"masked_select_padded", masked_select_padded},
-      {"masked_select_grad", masked_select_grad},
-      {"masked_scatter", masked_scatter},
-      {"masked_scatter_grad", masked_scatter_grad},
-      {"index_select", index_select},
-      {"index_select_grad", index_select_grad},
-      {"index_add", index_add},
-      {"index_add_grad", index_add_grad},
-      {"index_plan", index_plan},
-      {"softmax", softmax},
-      {"softmax_grad", softmax_grad},
-      {"logsumexp", logsumexp},
-      {"logsumexp_grad", logsumexp_grad},
-      {"log_softmax", log_softmax},
-      {"log_softmax_grad", log_softmax_grad},
-      {"target_log_prob", target_log_prob},
-      {"target_log_prob_grad", target_log_prob_grad},
-  };
-  for (size_t i = 0; i < sizeof operations / sizeof operations[0]; i++)
-    if (xla_spells(name, operations[i].name)) return operations[i].run;
-  return NULL;
-}
+const xla_entry xla_tensor_operations[] = {
+    {"masked_fill", masked_fill},
+    {"masked_fill_grad", masked_fill_grad},
+    {"masked_select_padded", masked_select_padded},
+    {"masked_select_grad", masked_select_grad},
+    {"masked_scatter", masked_scatter},
+    {"masked_scatter_grad", masked_scatter_grad},
+    {"index_select", index_select},
+    {"index_select_grad", index_select_grad},
+    {"index_add", index_add},
+    {"index_add_grad", index_add_grad},
+    {"softmax", softmax},
+    {"softmax_grad", softmax_grad},
+    {"logsumexp", logsumexp},
+    {"logsumexp_grad", logsumexp_grad},
+    {"log_softmax", log_softmax},
+    {"log_softmax_grad", log_softmax_grad},
+    {"target_log_prob", target_log_prob},
+    {"target_log_prob_grad", target_log_prob_grad},
+    {NULL, NULL},
+};

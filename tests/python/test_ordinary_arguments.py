@@ -83,8 +83,8 @@ def test_a_source_broadcasts(kind, shape):
     kind.check(found, added(X, INDEX, source))
 
 
-def test_a_source_is_a_number(any_kind):
-    any_kind.check(tensieve.index_add(any_kind.full(3, 0), [[2, 0], [2, 2]], 1), [1, 0, 3])
+def test_a_source_is_a_number(kind):
+    kind.check(tensieve.index_add(kind.full(3, 0), [[2, 0], [2, 2]], 1), [1, 0, 3])
 
 
 @pytest.mark.parametrize(

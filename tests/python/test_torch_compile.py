@@ -2,6 +2,8 @@
 
 # ruff: noqa: E402
 
+from functools import partial
+
 import pytest
 
 torch = pytest.importorskip("torch")
@@ -13,6 +15,8 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 import tensieve
 import tensieve.torch as tt
+from reduction_cases import CASES as REDUCTIONS
+from test_torch_reductions import tensors as reduction_tensors
 from torch_cases import CASES, DEVICES, count_kernels, with_gradients
 
 on_each_device = pytest.mark.parametrize("device", DEVICES)
@@ -198,6 +202,10 @@ def test_opcheck_of_every_operator(device):
     floats, others = program.inputs(device)
     with OperatorCalls() as calls:
         with_gradients(program, floats, others)
+        for name in ("min", "dot", "softmax", "log_softmax"):
+            indices, inputs = reduction_tensors(name, device, planned=True)
+            with_gradients(partial(REDUCTIONS[name][0], tt, *indices), inputs, ())
+        tt.index_plan_from_offsets(torch.arange(3, device=device), 2)
         with torch.no_grad():
             program(*floats, *others)
             # Only a compiled backward pass uses this one.

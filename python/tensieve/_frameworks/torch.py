@@ -75,7 +75,7 @@ def _before_call() -> int:
     return torch.get_num_threads()
 
 
-def _as_int64(tensor: torch.Tensor) -> torch.Tensor:
+def as_int64(tensor: torch.Tensor) -> torch.Tensor:
     if tensor.dtype != torch.uint64:
         return tensor.long()
     signed = tensor.view(torch.int64)
@@ -113,5 +113,5 @@ def describe(kind: type[torch.Tensor]) -> Framework:
         before_call=_before_call,
         mark_written=torch.autograd.graph.increment_version,
         keep_alive=_keep_alive,
-        as_int64=_as_int64,
+        as_int64=as_int64,
     )

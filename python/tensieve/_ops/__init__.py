@@ -17,6 +17,7 @@ Number: TypeAlias = Any
 Size: TypeAlias = int  # An extent, which a compiler may treat as a symbol.
 Shape: TypeAlias = Sequence[int]
 Negative: TypeAlias = Literal["wrap", "error", "skip"]
+Reduce: TypeAlias = Literal["sum", "mean", "max", "min", "logsumexp"]
 
 Gradients: TypeAlias = tuple[Tensor | None, ...]
 
@@ -38,6 +39,13 @@ class Namespace(Protocol):
     def call(self, operation: "Operation") -> Any:
         """The differentiable result, or a tuple of several."""
 
+    def as_tensor(self, operation: str, name: str, argument: Any) -> Tensor:
+        """A user's argument, or an error that names it."""
+
+    def as_index(self, operation: str, name: str, argument: Any) -> Tensor:
+        """The same, as int32 or int64."""
+
+    def plan_spec(self, count: int, size: int, like: Tensor) -> Spec: ...
     def computing_type(self, dtype: DType) -> DType: ...
     def broadcast_shapes(self, *shapes: Shape) -> Shape: ...
     def count_selected(self, shape: Shape, mask: Tensor) -> int: ...
@@ -51,6 +59,9 @@ class Namespace(Protocol):
 
     def sum(self, x: Tensor, axis: int) -> Tensor:
         """The axis stays, with extent 1."""
+
+    def sum_to(self, x: Tensor, shape: Shape) -> Tensor:
+        """Over the axes where `shape`, of the same rank, has extent 1."""
 
 
 class Operation:
@@ -68,6 +79,10 @@ class Operation:
     linear: ClassVar[bool] = False
 
     __dataclass_fields__: ClassVar[dict[str, Any]]
+
+    def needs(self, wanted: Sequence[bool]) -> tuple[str, ...]:
+        """`saves`, for an operation in which that depends on the call and on what is wanted."""
+        return self.saves
 
     def run(self, out: Any = None) -> Any:
         """The plain call."""
@@ -93,7 +108,7 @@ class Operation:
 
     @property
     def arguments(self) -> tuple[Any, ...]:
-        return tuple(vars(self).values())
+        return tuple(self.__dict__.values())
 
 
 _TENSOR_NAMES: dict[type[Operation], tuple[str, ...]] = {}
@@ -106,19 +121,26 @@ def tensor_names(kind: type[Operation]) -> tuple[str, ...]:
     return _TENSOR_NAMES[kind]
 
 
-def split_saved(call: Operation) -> tuple[list[Tensor | None], dict[str, Any]]:
-    """The tensors that the gradients need, and the other arguments with no tensor among them."""
-    others = vars(call).copy()
-    saved = [others.pop(name) for name in call.saves]
+class Outline(NamedTuple):
+    """A call without its tensors."""
+
+    kind: type[Operation]
+    saved_names: tuple[str, ...]
+    others: dict[str, Any]
+
+    def join(self, saved: Sequence[Any]) -> Operation:
+        """The call to take gradients of. More may follow the tensors that `split_saved` gave."""
+        return self.kind(**self.others, **dict(zip(self.saved_names, saved, strict=False)))
+
+
+def split_saved(call: Operation, wanted: Sequence[bool]) -> tuple[list[Tensor | None], Outline]:
+    """The tensors that the gradients need, and the rest of the call."""
+    names, others = call.needs(wanted), vars(call).copy()
+    saved = [others.pop(name) for name in names]
     for name in tensor_names(type(call)):
         if (tensor := others.get(name)) is not None:
             others[name] = Spec(tensor.shape, tensor.dtype)
-    return saved, others
-
-
-def join_saved(kind: type[Operation], saved: Sequence[Any], others: dict[str, Any]) -> Operation:
-    """The call to take gradients of. More may follow the tensors that `split_saved` gave."""
-    return kind(**others, **dict(zip(kind.saves, saved, strict=False)))
+    return saved, Outline(type(call), names, others)
 
 
 def spec_of(tensor: Tensor) -> Spec:

@@ -25,6 +25,11 @@ from . import (
 )
 
 
+def index_or_plan(index: Tensor | None, count: int | None, size: int) -> Any:
+    """As a plain call takes it."""
+    return index if count is None else IndexPlan(index, (count,), size)
+
+
 class Indexed(Operation):
     index: Tensor
     count: Size | None
@@ -39,7 +44,7 @@ class Indexed(Operation):
         return self.index, self.count, self.axis, self.negative
 
     def index_for(self, size: int) -> Any:
-        return self.index if self.count is None else IndexPlan(self.index, (self.count,), size)
+        return index_or_plan(self.index, self.count, size)
 
     def slices_of(self, table: Tensor) -> Spec:
         count = self.index.shape[0] if self.count is None else self.count
@@ -143,3 +148,36 @@ class IndexAddGrad(Indexed):
     def gradients(self, xp: Namespace, wanted: Sequence[bool], _: None, grad: Tensor) -> Gradients:
         zeros = xp.zeros(self.out_grad.shape, grad)
         return (xp.call(IndexAdd(zeros, grad, *self.indexing, self.alpha)),)
+
+
+@dataclass
+class PlanOfIndex(Operation):
+    """Gives the bytes of a plan."""
+
+    index: Tensor
+    size: Size
+    negative: Negative
+
+    name, sources = "index_plan", ()
+
+    def run(self, out: Any = None) -> Any:
+        return _native.index_plan(self.index, self.size, negative=self.negative).data
+
+    def results(self, xp: Namespace) -> tuple[Spec]:
+        return (xp.plan_spec(self.index.shape[0], self.size, self.index),)
+
+
+@dataclass
+class PlanOfOffsets(Operation):
+    """Gives the bytes of a plan."""
+
+    offsets: Tensor
+    terms: Size
+
+    name, sources = "index_plan_from_offsets", ()
+
+    def run(self, out: Any = None) -> Any:
+        return _native.index_plan_from_offsets(self.offsets, self.terms).data
+
+    def results(self, xp: Namespace) -> tuple[Spec]:
+        return (xp.plan_spec(self.terms, self.offsets.shape[0] - 1, self.offsets),)

@@ -6,19 +6,34 @@ A bad index, target or count is a `jax.errors.JaxRuntimeError`. On CUDA it is fo
 raised by a later operation or by `tensieve.synchronize()`.
 """
 
+# ruff: noqa: E402
+
 from .. import _requirements
 
 _requirements.require("jax", "jax", "0.8.2")
 
-from ._index import index_add, index_plan, index_select  # noqa: E402
-from ._log_prob import target_log_prob  # noqa: E402
-from ._mask import masked_fill, masked_scatter, masked_select_padded  # noqa: E402
-from ._softmax import log_softmax, logsumexp, softmax  # noqa: E402
+from ._index import index_add, index_select
+from ._log_prob import target_log_prob
+from ._mask import masked_fill, masked_scatter, masked_select_padded
+from ._reduce import (
+    aggregate,
+    index_dot,
+    index_log_softmax,
+    index_plan,
+    index_plan_from_offsets,
+    index_softmax,
+)
+from ._softmax import log_softmax, logsumexp, softmax
 
 __all__ = [
+    "aggregate",
     "index_add",
+    "index_dot",
+    "index_log_softmax",
     "index_plan",
+    "index_plan_from_offsets",
     "index_select",
+    "index_softmax",
     "log_softmax",
     "logsumexp",
     "masked_fill",

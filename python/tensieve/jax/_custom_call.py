@@ -1,17 +1,20 @@
 """Runs an operation's primitive as a custom call of the handlers in python/xla."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, get_args
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from .. import _native
-from .._ops import Operation, Spec, spec_of
+from .._ops import Negative, Operation, Reduce, Spec, spec_of
 from ._primitive import Call, OperationPrimitive, Slots
 
 _HANDLERS = _native.xla_handlers()
-NEGATIVE_RULES = ("wrap", "error", "skip")  # In the order of tsv_negative.
+# In the order of tsv_negative and tsv_reduce.
+NEGATIVE_RULES = get_args(Negative)
+_ENUMERATIONS = {"negative": NEGATIVE_RULES, "reduce": get_args(Reduce)}
 
 
 def _custom_call(
@@ -26,8 +29,9 @@ def _custom_call(
         return sum(1 << position for position, slot in enumerate(slots) if slot is None)
 
     options |= {"absent_operands": gaps(operands), "absent_results": gaps(specs)}
-    if "negative" in options:
-        options["negative"] = NEGATIVE_RULES.index(options["negative"])
+    for key, names in _ENUMERATIONS.items():
+        if key in options:
+            options[key] = names.index(options[key])
     attributes = {
         key: np.float64(number) if isinstance(number, float) else np.int64(number)
         for key, number in options.items()
@@ -60,10 +64,24 @@ class Kernel(OperationPrimitive):
 
     def run(self, slots: Slots, specs: Sequence[Spec | None], call: Call) -> Slots:
         operation = self.kind(*slots, *call.options)
-        names = ("axis", "negative", "alpha", "ignore_index", "size")
+        names = ("axis", "negative", "alpha", "ignore_index", "size", "terms", "reduce")
         options = {name: getattr(operation, name) for name in names if hasattr(operation, name)}
         if self._in_order:
             options["batch_rank"] = call.batch_rank
         elif "axis" in options:
             options["axis"] += call.batch_rank
         return _custom_call(self.kind.name, slots, specs, self.aliases(operation), **options)
+
+
+class CountingKernel(Kernel):
+    """Its optional second result holds int64 counts, which JAX does not have by default.
+
+    The handler writes each as two 32-bit words, on a further axis.
+    """
+
+    def run(self, slots: Slots, specs: Sequence[Spec | None], call: Call) -> Slots:
+        values, counts = specs
+        if counts is None or counts.dtype == jnp.int64:
+            return super().run(slots, specs, call)
+        found, words = super().run(slots, [values, Spec((*counts.shape, 2), jnp.int32)], call)
+        return found, words[..., 0]

@@ -1,20 +1,15 @@
-"""Selecting and adding slices by index, and index plans."""
-
-from __future__ import annotations
+"""Selecting and adding slices by index."""
 
 import math
 import numbers
-import operator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 
-from .. import _native
-from .._devices import devices
-from .._ops import Namespace, Negative, Operation, Shape, Spec, Tensor
+from .._ops import Negative, Shape
 from .._ops import index as ops
 from .._types import IndexPlan
 from ._arguments import aligned, as_axis, as_indices, as_update, check_type, compiled
@@ -92,24 +87,8 @@ class _Indexing(Kernel):
         return [result.reshape(_with_extents(result.shape, axis, size, extent))], axis
 
 
-@dataclass
-class _MakePlan(Operation):
-    index: Tensor
-    size: int
-    negative: Negative
-
-    name, sources, linear = "index_plan", (), True
-
-    def results(self, xp: Namespace) -> tuple[Spec]:
-        """Long enough for either platform, since that is chosen only after tracing."""
-        platforms = {"cpu", "cuda:0"} & set(devices())
-        lengths = (_native.index_plan_bytes(self.index.shape[0], self.size, at) for at in platforms)
-        return (Spec((max(lengths),), jnp.dtype("uint8")),)
-
-
 for _kind in (ops.IndexSelect, ops.IndexSelectGrad, ops.IndexAdd, ops.IndexAddGrad):
     _Indexing(_kind)
-Kernel(_MakePlan, in_order=True)
 
 
 def _check_negative(operation: str, negative: str) -> None:
@@ -133,17 +112,6 @@ def _indexing(
             f"{operation}: the index plan has size {index.size}, but the axis has {x.shape[axis]}"
         )
     return index.shape, (index.data, index.count, axis, negative)
-
-
-@compiled("size", "negative")
-def index_plan(index: ArrayLike, size: int, *, negative: Negative = "wrap") -> IndexPlan:
-    """A snapshot of `index`, grouped for an axis of `size`, to pass in its place.
-
-    It is a pytree, and is valid only on the kind of device that made it.
-    """
-    _check_negative("index_plan", negative)
-    index, size = as_indices("index_plan", "index", index), operator.index(size)
-    return IndexPlan(call(_MakePlan(index.ravel(), size, negative)), index.shape, size)
 
 
 @compiled("axis", "negative")

@@ -1,34 +1,20 @@
 """Masked fill, selection and scatter."""
 
 import operator
-from collections.abc import Sequence
 from math import prod
 
 import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 
-from .._ops import Spec
 from .._ops import mask as ops
 from ._arguments import aligned, as_mask, as_update, broadcast_together, check_type, compiled
-from ._custom_call import Kernel
-from ._primitive import Call, Slots, call
-
-
-class _SelectPadded(Kernel):
-    def run(self, slots: Slots, specs: Sequence[Spec | None], call: Call) -> Slots:
-        """The handler writes an int64 count, which JAX does not have by default, as two words."""
-        values, count = specs
-        assert count is not None
-        found, words = super().run(slots, [values, Spec((*count.shape, 2), jnp.uint32)], call)
-        if count.dtype == jnp.int64:
-            return found, jax.lax.bitcast_convert_type(words, jnp.int64)
-        return found, words[..., 0].astype(count.dtype)
-
+from ._custom_call import CountingKernel, Kernel
+from ._primitive import call
 
 Kernel(ops.MaskedFill)
 Kernel(ops.MaskedFillGrad)
-_SelectPadded(ops.MaskedSelectPadded, in_order=True)
+CountingKernel(ops.MaskedSelectPadded, in_order=True)
 for _kind in (ops.MaskedSelectGrad, ops.MaskedScatter, ops.MaskedScatterGrad):
     Kernel(_kind, in_order=True)
 

@@ -18,12 +18,16 @@ import jax.numpy as jnp
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
+from .. import _native
+from .._devices import devices
 from .._ops import Operation, Shape, Spec, spec_of, tensor_names
+from ._arguments import as_indices
 from ._sharding import result_type, vary_alike
 
 # Each is an array, None for one that is absent, or a `Spec` for one whose values are not at hand.
 Slots: TypeAlias = Sequence[Any]
 _MAX_RANK = 32
+_PLAN_ALIGNMENT = 16  # In bytes, of each plan in a batch.
 
 
 @dataclass(frozen=True)
@@ -77,7 +81,7 @@ def _for_each_example(rule: Callable[[Slots], Slots], slots: Slots, batch_rank: 
 
 
 def _sum_to(cotangent: Any, shape: Shape) -> Any:
-    if cotangent is None or cotangent.shape == shape:
+    if cotangent is None or cotangent.shape == tuple(shape):
         return cotangent
     shared = tuple(axis for axis, extent in enumerate(shape) if extent == 1)
     return cotangent.sum(shared, keepdims=True)
@@ -217,8 +221,9 @@ class OperationPrimitive(_Primitive):
             pairs = zip(slots, tangents, strict=False)
             whole = [jnp.zeros_like(x) if x is not None and t is None else t for x, t in pairs]
             return self.bind([*whole, *slots[len(whole) :]], call.options, rank)
+        needed = kind(*slots, *call.options).needs([tangent is not None for tangent in tangents])
         saved = [
-            slot if name in kind.saves or slot is None else Spec(slot.shape[rank:], slot.dtype)
+            slot if name in needed or slot is None else Spec(slot.shape[rank:], slot.dtype)
             for name, slot in zip(tensor_names(kind), slots, strict=True)
         ]
         result = results[-1] if kind.saves_result else None
@@ -289,6 +294,8 @@ def batch_at(position: int, array: Any, axis: int | None) -> Any:
 class _Jax:
     """The `Namespace` of the declarations."""
 
+    as_index = staticmethod(as_indices)
+    sum_to = staticmethod(_sum_to)
     astype = staticmethod(jnp.astype)
     broadcast_shapes = staticmethod(jnp.broadcast_shapes)
     broadcast_to = staticmethod(jnp.broadcast_to)
@@ -299,6 +306,15 @@ class _Jax:
     @property
     def integer(self) -> Any:
         return jnp.result_type(int)
+
+    def as_tensor(self, operation: str, name: str, argument: Any) -> jax.Array:
+        return jnp.asarray(argument)
+
+    def plan_spec(self, count: int, size: int, like: object) -> Spec:
+        """Long enough for either platform, since that is chosen only after tracing."""
+        platforms = {"cpu", "cuda:0"} & set(devices())
+        length = max(_native.index_plan_bytes(count, size, platform) for platform in platforms)
+        return Spec((length + -length % _PLAN_ALIGNMENT,), jnp.dtype("uint8"))
 
     def computing_type(self, dtype: Any) -> Any:
         return jnp.dtype("float64" if dtype == jnp.float64 else "float32")

@@ -11,12 +11,26 @@ _requirements.require("paddle", "paddlepaddle", "3.3")
 
 from ._index import index_add, index_select
 from ._mask import expand, masked_fill, masked_scatter, masked_select, masked_select_padded
+from ._reduce import (
+    aggregate,
+    index_dot,
+    index_log_softmax,
+    index_plan,
+    index_plan_from_offsets,
+    index_softmax,
+)
 from ._softmax import log_softmax, logsumexp, softmax, target_log_prob
 
 __all__ = [
+    "aggregate",
     "expand",
     "index_add",
+    "index_dot",
+    "index_log_softmax",
+    "index_plan",
+    "index_plan_from_offsets",
     "index_select",
+    "index_softmax",
     "log_softmax",
     "logsumexp",
     "masked_fill",

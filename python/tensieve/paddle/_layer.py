@@ -14,10 +14,11 @@ import paddle
 from paddle import Tensor
 
 from .._frameworks import paddle_compat as compat
-from .._ops import Operation, Shape, Spec, join_saved, spec_of, split_saved, with_extent
+from .._ops import Operation, Outline, Shape, Spec, spec_of, split_saved, with_extent
 from .._ops.copy import Expand, ExpandGrad
 from .._ops.mask import MaskedFill
 from ._amp import cast, is_narrow
+from ._rules import check_tensors
 
 # `paddle.grad` fails if a layer gives a gradient that was not asked for, yet does not tell the
 # layer which were. Of a tuple of inputs it checks only the first, so the sources follow this
@@ -34,8 +35,8 @@ def call(operation: Operation) -> Any:
     # Outside the layer, which leaks its context if `forward` raises.
     with paddle.no_grad():
         found = operation.run()
-    saved, others = split_saved(operation)
-    recording = _Recording(type(operation), others, wanted)
+    saved, outline = split_saved(operation, wanted)
+    recording = _Recording(type(operation), outline, wanted)
     inputs = [source for source, needs in zip(sources, wanted, strict=True) if needs]
     results = recording.attach(inputs, saved, [found] if operation.result_count == 1 else found)
     return results[0] if operation.result_count == 1 else tuple(results)
@@ -74,7 +75,7 @@ class _Recording:
     """What a layer keeps of its call. It holds no result, which would hold the layer in turn."""
 
     kind: type[Operation]
-    others: dict[str, Any]
+    outline: Outline
     wanted: list[bool]
 
     def attach(self, inputs: list[Tensor], saved: list[Any], results: Sequence[Any]) -> list[Any]:
@@ -90,11 +91,13 @@ class _Recording:
             return list(results)
         # AMP would cast the views.
         with paddle.amp.auto_cast(enable=False) if compat.amp_settings() else nullcontext():
-            if self.kind.saves_result:
+            if self.kind.saves_result and self.is_output[-1]:
                 saved, self.places = (
                     [*saved, results[-1].detach()],
                     list(map(_place_in_graph, inputs)),
                 )
+            elif self.kind.saves_result:
+                saved = [*saved, results[-1]]
             recorded = _Layer.apply((_BLANK, *inputs), partial(self.forward, saved, outputs))
             recorded = [recorded] if isinstance(recorded, Tensor) else recorded
             views = (_handed_out(each, self.context) for each in recorded)
@@ -137,10 +140,11 @@ class _Recording:
         if any(grad is not None for grad in output_grads):
             saved, result = self.saved_tensors(ctx), None
             if self.kind.saves_result:
-                result = self.recorded_again(saved) if paddle.is_grad_enabled() else saved[-1]
+                records = self.is_output[-1] and paddle.is_grad_enabled()
+                result = self.recorded_again(saved) if records else saved[-1]
             remaining = iter(output_grads)
             grads = [next(remaining) if is_output else None for is_output in self.is_output]
-            operation = join_saved(self.kind, saved, self.others)
+            operation = self.outline.join(saved)
             found = operation.gradients(PADDLE, self.wanted, result, *grads)
         needed = [grad for grad, needs in zip(found, self.wanted, strict=True) if needs]
         return list(map(partial(self.owned, output_grads), needed, self.input_specs))
@@ -148,7 +152,7 @@ class _Recording:
     def recorded_again(self, saved: list[Any]) -> Tensor:
         """The saved result as a function of the sources, for a second derivative."""
         results = [*[None] * (self.kind.result_count - 1), saved[-1].detach()]
-        again = _Recording(self.kind, self.others, self.wanted)
+        again = _Recording(self.kind, self.outline, self.wanted)
         result: Tensor = again.attach(self.places, saved[:-1], results)[-1]
         again.input_specs = self.input_specs
         return result
@@ -179,6 +183,12 @@ class _Paddle:
     detach = staticmethod(Tensor.detach)
     exp = staticmethod(paddle.exp)
 
+    def as_tensor(self, operation: str, name: str, argument: Any) -> Tensor:
+        check_tensors(operation, **{name: argument})
+        return argument
+
+    as_index = as_tensor  # The plain calls take any integers.
+
     def computing_type(self, dtype: Any) -> Any:
         return paddle.float32 if is_narrow(dtype) else dtype
 
@@ -195,7 +205,10 @@ class _Paddle:
         return call(MaskedFill(x, None, mask, number))
 
     def sum(self, x: Tensor, axis: int) -> Tensor:
-        return call(ExpandGrad(x, with_extent(x.shape, axis, 1) if x.ndim else ()))
+        return self.sum_to(x, with_extent(x.shape, axis, 1) if x.ndim else ())
+
+    def sum_to(self, x: Tensor, shape: Shape) -> Tensor:
+        return call(ExpandGrad(x, shape))
 
 
 PADDLE: Any = _Paddle()

@@ -18,17 +18,31 @@ from ._mask import (
     masked_select,
     masked_select_padded,
 )
+from ._reduce import (
+    aggregate,
+    index_dot,
+    index_log_softmax,
+    index_plan,
+    index_plan_from_offsets,
+    index_softmax,
+)
 from ._softmax import log_softmax, logsumexp, softmax
 
 __all__ = [
     "accelerate",
+    "aggregate",
     "contiguous",
     "copy_",
     "cross_entropy",
     "fill_",
     "index_add",
     "index_add_",
+    "index_dot",
+    "index_log_softmax",
+    "index_plan",
+    "index_plan_from_offsets",
     "index_select",
+    "index_softmax",
     "log_softmax",
     "logsumexp",
     "masked_fill",

@@ -19,6 +19,7 @@ _SCHEMA_TYPES = {
     "Size": "SymInt",
     "Shape": "SymInt[]",
     "Negative": "str",
+    "Reduce": "str",
     "int": "int",
     "bool": "bool",
 }

@@ -14,53 +14,16 @@ from torch import Tensor
 from torch.autograd import forward_ad
 
 from .._frameworks import torch_compat as compat
-from .._ops import Operation, Shape, join_saved, split_saved
+from .._ops import Operation, split_saved
 from ._dtensor import call_replicated, is_dtensor
 from ._errors import REFUSALS, as_runtime_error
 from ._library import define, schema_of
 from ._modes import is_watched, records
+from ._namespace import OPERATORS, TORCH
 from ._rules import deliver
 
 Arguments = tuple[Any, ...]
 _forward_ad: Any = forward_ad
-_OPERATORS: dict[type[Operation], "Operator"] = {}
-
-
-class _Torch:
-    """The `Namespace` of the declarations."""
-
-    integer = torch.int64
-    astype = staticmethod(Tensor.to)
-    broadcast_shapes = staticmethod(torch.broadcast_shapes)
-    broadcast_to = staticmethod(Tensor.expand)
-    detach = staticmethod(torch.detach)
-    exp = staticmethod(torch.exp)
-
-    def call(self, operation: Operation) -> Any:
-        return _OPERATORS[type(operation)](*operation.arguments)
-
-    def computing_type(self, dtype: torch.dtype) -> torch.dtype:
-        return torch.float32 if dtype in (torch.float16, torch.bfloat16) else dtype
-
-    def count_selected(self, shape: Shape, mask: Tensor) -> Any:
-        if (faking := torch.library.get_ctx()) is not None:
-            return faking.new_dynamic_size()
-        return int(mask.expand(self.broadcast_shapes(shape, mask.shape)).sum())
-
-    def zeros(self, shape: Shape, like: Tensor) -> Tensor:
-        return like.new_zeros(shape)
-
-    def arange(self, count: int, like: Tensor) -> Tensor:
-        return torch.arange(count, dtype=like.dtype, device=like.device)
-
-    def masked_fill(self, x: Tensor, mask: Tensor, number: float) -> Tensor:
-        return x.masked_fill(mask.bool(), number)
-
-    def sum(self, x: Tensor, axis: int) -> Tensor:
-        return x.sum(axis, keepdim=True)
-
-
-TORCH: Any = _Torch()
 
 
 class _TangentFoundError(NotImplementedError):
@@ -73,7 +36,7 @@ def _autograd_function(kind: type[Operation], base: type) -> Any:
 
     def forward(ctx: Any, *inputs: Any) -> Any:
         call, compute = inputs[source_count:]
-        saved, ctx.others = split_saved(call)
+        saved, ctx.outline = split_saved(call, ctx.needs_input_grad)
         result = compute(call)
         if kind.saves_result:
             saved.append(result if kind.result_count == 1 else result[-1])
@@ -85,7 +48,7 @@ def _autograd_function(kind: type[Operation], base: type) -> Any:
         if all(grad is None for grad in grads):
             return (None,) * (source_count + 2)
         saved = ctx.saved_tensors
-        call, result = join_saved(kind, saved, ctx.others), saved[-1] if kind.saves_result else None
+        call, result = ctx.outline.join(saved), saved[-1] if kind.saves_result else None
         return (
             *call.gradients(TORCH, ctx.needs_input_grad[:source_count], result, *grads),
             None,
@@ -127,7 +90,7 @@ class Operator:
             vmap=self._vmap,
             tags=tags,
         )
-        _OPERATORS[kind] = self
+        OPERATORS[kind] = self
 
     def __call__(self, *arguments: Any) -> Any:
         if not is_watched(arguments):

@@ -13,7 +13,7 @@ from torch import Tensor
 from .._ops.log_prob import TargetLogProb
 from .._types import LogProbs
 from ._log_prob import LOG_PROB, LOG_PROB_GRAD
-from ._operator import TORCH
+from ._namespace import TORCH
 
 if TYPE_CHECKING:
     from torch.distributed import ProcessGroup

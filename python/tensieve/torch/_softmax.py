@@ -9,7 +9,8 @@ from torch import Tensor
 from .._ops import softmax as ops
 from .._options import by_value
 from ._errors import BadValueError
-from ._operator import TORCH, Operator
+from ._namespace import TORCH
+from ._operator import Operator
 from ._rules import check_dim, check_mask, check_out, check_storage, deliver
 
 # ---- The same in PyTorch's operators ----
