@@ -65,7 +65,12 @@ typedef struct terms_output {
   py_view view, temporary;
 } terms_output;
 
-/* `out` may lack what `shape` has on the index's axes, and is then summed over those. */
+static bool is_half(const DLTensor *tensor) {
+  return py_dtype_of(tensor) == TSV_FLOAT16 || py_dtype_of(tensor) == TSV_BFLOAT16;
+}
+
+/* `out` may lack what `shape` has on the index's axes, and is then summed over those. The terms of
+ * a 16-bit sum are kept in float32, so that only the sum is rounded. */
 static void open_output(py_call *call, const DLTensor *out, const py_shape *shape,
                         const term_axes *terms, terms_output *result) {
   const py_shape own = py_shape_of(out);
@@ -77,9 +82,39 @@ static void open_output(py_call *call, const DLTensor *out, const py_shape *shap
       py_same_shape(&own, shape) ? py_merged_view(out, terms->axis, axes, &result->view) : NULL;
   if (result->merged) return;
   result->out = out;
-  py_temporary_like(call, out, shape, &result->temporary);
+  DLTensor like = *out;
+  if (is_half(out) && !py_same_shape(&own, shape)) like.dtype = tsv_dtype_to_dlpack(TSV_FLOAT32);
+  py_temporary_like(call, &like, shape, &result->temporary);
   result->merged =
       py_merged_input(call, &result->temporary.tensor, terms->axis, axes, &result->view);
+}
+
+/* Sums float32 `terms` down to a 16-bit `out`. No copy converts types, so the sums are rounded as
+ * the weights of an aggregate with one term, which is all ones. */
+static void sum_and_round(py_call *call, const DLTensor *terms, const DLTensor *out) {
+  static const int64_t zero = 0, one = 1;
+  const DLTensor zero_value = tsv_scalar(&zero, TSV_INT64), one_value = tsv_scalar(&one, TSV_INT64);
+  const py_shape shape = py_shape_of(out), single = {1, {1}};
+  py_view sums, rounded, index, sums_row, rounded_row;
+  py_temporary_like(call, terms, &shape, &sums);
+  py_temporary_like(call, out, &shape, &rounded);
+  py_temporary_like(call, &zero_value, &single, &index);
+  if (!py_begin(call)) return;
+  py_view *const dense[] = {&sums, &rounded}, *const rows[] = {&sums_row, &rounded_row};
+  for (int k = 0; k < 2; k++) {
+    py_merged_view(&dense[k]->tensor, 0, shape.rank, rows[k]);
+    rows[k]->shape[1] = rows[k]->shape[0];
+    rows[k]->shape[0] = rows[k]->strides[0] = rows[k]->strides[1] = 1;
+    rows[k]->tensor.ndim = 2;
+  }
+  const tsv_context *context = &call->context;
+  const tsv_aggregate_options options = {.struct_size = sizeof options, .weight = &sums_row.tensor};
+  const DLTensor *row = &rounded_row.tensor;
+  tsv_status status = tsv_expand_grad(context, terms, &sums.tensor);
+  if (status == TSV_OK) status = tsv_fill(context, &index.tensor, &zero_value);
+  if (status == TSV_OK) status = tsv_fill(context, row, &one_value);
+  if (status == TSV_OK) status = tsv_aggregate(context, row, &index.tensor, 0, &options, row, NULL);
+  py_end_step(call, status == TSV_OK ? tsv_contiguous(context, &rounded.tensor, out) : status);
 }
 
 static void end_output(py_call *call, const terms_output *result, tsv_status status) {
@@ -88,8 +123,11 @@ static void end_output(py_call *call, const terms_output *result, tsv_status sta
     return;
   }
   py_end_step(call, status);
-  if (py_begin(call))
-    py_end_step(call, tsv_expand_grad(&call->context, &result->temporary.tensor, result->out));
+  const DLTensor *written = &result->temporary.tensor;
+  if (py_dtype_of(written) != py_dtype_of(result->out))
+    sum_and_round(call, written, result->out);
+  else if (py_begin(call))
+    py_end_step(call, tsv_expand_grad(&call->context, written, result->out));
   py_mark_written(call);
 }
 
@@ -301,8 +339,7 @@ OPERATION(index_dot, "a, a_index, b, b_index, *, negative='wrap', dtype=None, ou
   rows.rank--;
   const py_shape shape = spliced(call, rows, 0, 1, terms.index.shape);
   const tsv_dtype dtype = py_dtype(call, DTYPE, py_dtype_of(a));
-  const bool is_half = py_dtype_of(a) == TSV_FLOAT16 || py_dtype_of(a) == TSV_BFLOAT16;
-  if (dtype != py_dtype_of(a) && !(is_half && dtype == TSV_FLOAT32))
+  if (dtype != py_dtype_of(a) && !(is_half(a) && dtype == TSV_FLOAT32))
     py_fail(call, PyExc_TypeError,
             "dtype is %s, but must be that of a, or float32 for 16-bit floats",
             tsv_dtype_name(dtype));
