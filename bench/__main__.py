@@ -36,6 +36,7 @@ MODES = {
     "small": Mode("the cost of a call on a tiny tensor, also with its gradient", THOROUGH),
     "scaling": Mode("the time for ten times the data, and scratch memory", THOROUGH),
     "loss": Mode("cross-entropy with its gradient: time and peak memory", THOROUGH),
+    "graphs": Mode("whole jobs on graphs and experts: time and peak memory", THOROUGH),
     "jit": Mode("tensieve.jax beside JAX's own forms, both under jit", THOROUGH),
     "alternate": Mode("the cost of taking turns with PyTorch's threads", THOROUGH),
 }
@@ -106,10 +107,14 @@ def main(arguments: Sequence[str]) -> int:
     )
     progress(f"{report.hardware}: a copy moves {report.bandwidth / 1e9:,.1f} GB/s")
     module = import_module(f".modes.{options.mode}", __package__)
-    module.main(Run(machine, present, options.rows, options.cap, report, time_copies))
+    stem = options.out or options.build / "bench" / f"{options.mode}-{tested}"
+    try:
+        module.main(Run(machine, present, options.rows, options.cap, report, time_copies))
+    except BaseException:  # also when interrupted, what was measured is kept
+        report.write(stem)
+        raise
     if not report.sections and not report.failed:
         raise SystemExit(f"no row matches {' or '.join(options.rows)}")
-    stem = options.out or options.build / "bench" / f"{options.mode}-{tested}"
     report.write(stem)
     print(report.markdown())
     progress(f"wrote {stem}.md and {stem}.json")

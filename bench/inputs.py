@@ -130,6 +130,21 @@ class Inputs:
             return self.placed(draw(self.shape[self.axis], self.workload.indices))
 
     @cached_property
+    def sources(self) -> Tensor:
+        """With `index` as the destinations, the edges of a graph on the rows of `x`."""
+        self._seed("sources")
+        count = self.workload.indices
+        return self.placed(torch.randint(self.shape[0], (count,), device=self.device))
+
+    @property
+    def edge_weight(self) -> Tensor:
+        return self.random("edge_weight", (self.workload.indices,))
+
+    def edge_rows(self, name: str) -> Tensor:
+        """A row as wide as those of `x` for each edge."""
+        return self.random(f"{name} of the edges", (self.workload.indices, *self.shape[1:]))
+
+    @cached_property
     def target(self) -> Tensor:
         self._seed("target")
         return torch.randint(self.shape[-1], self.shape[:-1], device=self.device)

@@ -120,12 +120,12 @@ def _peer_entries(
                 call = peer.bind(form, op, inputs)
                 miss = relative_miss(expected, peer.outputs(call()))
         except Exception as error:  # each library has its own way to say that it lacks a kernel
-            row.remarks[name] = f"skipped: {_first_sentence(error)}"
+            row.remarks[name] = f"skipped: {first_sentence(error)}"
             continue
         yield Entry(name, Entrant(call, peer.wait, peer.settings), miss)
 
 
-def _first_sentence(error: Exception) -> str:
+def first_sentence(error: Exception) -> str:
     message = str(error).strip().partition("\n")[0].partition(". ")[0]
     return f"{type(error).__name__}: {message:.160}"
 
@@ -139,7 +139,7 @@ def enter_row(
     try:
         entries = [Entry(OURS, Entrant(checked_call(op, inputs, machine, expected), machine.wait))]
     except (WrongResultError, NotImplementedError) as error:
-        row.failure = _first_sentence(error)
+        row.failure = first_sentence(error)
         return row, []
     for name, peer in peers.items():
         entries += _peer_entries(row, name, peer, op, inputs, expected)

@@ -52,9 +52,9 @@ def sum_in_runs(places, terms):
 class Indexing:
     """Random indices into one axis of a table, at times with so many duplicates that runs show."""
 
-    def __init__(self, draw):
-        self.table = draw.shape(least_rank=1)
-        axis = draw.axis(self.table)
+    def __init__(self, draw, table=None, axis=None):
+        self.table = table or draw.shape(least_rank=1)
+        axis = draw.axis(self.table) if axis is None else axis
         negative, size = draw.pick("wrap", "error", "skip"), self.table[axis]
         width = prod(replaced(self.table, axis, ()))
         most = min(draw.pick(4, 40, 3000), 20_000 // max(1, width))
@@ -76,7 +76,7 @@ def _draw_alpha(draw, dtype):
     return draw.pick(*{"b": [1, 0], "u": [1, 3], "i": [1, -3]}.get(dtype.kind, [1, -1, 0.3]))
 
 
-def _index_rows(rows, columns):
+def index_rows(rows, columns):
     return {"axis": 0, "indices": rows}
 
 
@@ -123,7 +123,7 @@ INDEX_SELECT = Operation(
     benchmarks=[
         Benchmark(
             arguments=lambda w: {"x": w.x, "index": w.index, "axis": w.axis},
-            on_matrix=_index_rows,
+            on_matrix=index_rows,
             floor=_gather_floor,
             peers={
                 "eager": _TORCH_SELECT,
@@ -163,7 +163,7 @@ INDEX_SELECT_GRAD = Operation(
             arguments=lambda w: (
                 {"out_grad": _source(w), "index": w.index, "x_shape": w.shape, "axis": w.axis}
             ),
-            on_matrix=_index_rows,
+            on_matrix=index_rows,
             floor=lambda x, index, out_grad: x.nbytes + index.nbytes + out_grad.nbytes,
             peers={"eager": [_torch_select_grad], "deterministic": [_torch_select_grad]},
         )
@@ -231,7 +231,7 @@ INDEX_ADD = Operation(
     benchmarks=[
         Benchmark(
             arguments=_add_arguments,
-            on_matrix=_index_rows,
+            on_matrix=index_rows,
             floor=_add_floor,
             peers={
                 "eager": _TORCH_ADD,
@@ -248,14 +248,14 @@ INDEX_ADD = Operation(
         Benchmark(
             name="index_add_planned",
             arguments=lambda w: _add_arguments(w) | {"index": Plan(w.index, w.shape[w.axis])},
-            on_matrix=_index_rows,
+            on_matrix=index_rows,
             floor=lambda x, index, source: _add_floor(x, index.indices, source),
             peers={"eager": _TORCH_ADD, "deterministic": _TORCH_ADD[:1]},
         ),
         Benchmark(
             name="index_add_in_place",
             arguments=lambda w: _add_arguments(w) | dict.fromkeys(["x", "out"], w.writable_x),
-            on_matrix=_index_rows,
+            on_matrix=index_rows,
             floor=lambda x, index, source: (
                 2 * min(x.nbytes, source.nbytes) + index.nbytes + source.nbytes
             ),
@@ -289,7 +289,7 @@ INDEX_ADD_GRAD = Operation(
         Benchmark(
             # With the workload's `x` as the gradient, index_select's floor and forms serve.
             arguments=lambda w: {"out_grad": w.x, "index": w.index, "axis": w.axis},
-            on_matrix=_index_rows,
+            on_matrix=index_rows,
             floor=_gather_floor,
             peers={"eager": _TORCH_SELECT},
         )

@@ -18,6 +18,7 @@ PEERS = {
     "eager": Peer("pytorch", "Eager"),
     "compile": Peer("pytorch", "Compiled"),
     "deterministic": Peer("pytorch", "Deterministic"),
+    "sparse": Peer("pytorch", "Sparse"),
     "numpy": Peer("numpy", "NumPy", ("cpu",)),
     "jax": Peer("jax", "Jax"),
     "paddle": Peer("paddle", "Paddle", ("cpu",)),

@@ -39,6 +39,12 @@ class Deterministic(Eager):
             torch.use_deterministic_algorithms(False)
 
 
+class Sparse(Eager):
+    """Products with a CSR matrix, by cuSPARSE on a GPU. Only the mode `graphs` has any."""
+
+    forms = forms_of("sparse")
+
+
 COMPILED: Forms = {**{op: forms[:1] for op, forms in Eager.forms.items()}, **forms_of("compile")}
 
 

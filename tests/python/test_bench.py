@@ -262,6 +262,33 @@ def test_modes(bench, arguments, figure, device):
     assert all(n >= 0 for n in flattened(bench(*arguments, device=device)["figures"][figure]))
 
 
+@pytest.mark.filterwarnings("ignore:Sparse CSR tensor support")
+@pytest.mark.parametrize("device", DEVICES)
+def test_graphs(bench, device):
+    report = bench(
+        "graphs", "--rows", "skewed", "experts-2048", "--peers", "eager", "sparse", device=device
+    )
+    rows = {row["name"]: row for row in report["rows"]}
+    assert len(rows) == 6
+    assert all(row["seconds"].keys() >= {"tensieve", "planned", "eager"} for row in rows.values())
+    assert not any(row["remarks"] for row in rows.values() if row["headline"])
+    times, figures = rows["sum/skewed"]["seconds"], report["figures"]
+    speed_up = figures["speed_ups"]["sum: planned over sparse"]
+    assert speed_up == pytest.approx(times["sparse"] / times["planned"])
+    assert figures["peak_bytes"].keys() == rows.keys()
+
+
+def test_a_wrong_graph_job_fails_alone(bench, monkeypatch):
+    import tensieve.torch
+
+    right = tensieve.torch.aggregate
+    monkeypatch.setattr(tensieve.torch, "aggregate", lambda *a, **k: right(*a, **k) * 1.001)
+    report = bench("graphs", "--rows", "skewed", status=1)
+    failed = [row["name"] for row in report["rows"] if "differs" in row["failure"]]
+    assert failed == ["sum/skewed", "max/skewed", "max_stored/skewed"]
+    assert sum(bool(row["seconds"]) for row in report["rows"]) == 2
+
+
 def test_jit(tmp_path):
     """In a process of its own, as JAX keeps threads and settings."""
     pytest.importorskip("jax")

@@ -14,6 +14,7 @@ NOT_OPERATIONS = {
     "devices",
     "get_num_threads",
     "index_plan",
+    "index_plan_from_offsets",
     "kernels",
     "load_plugin",
     "set_num_threads",
