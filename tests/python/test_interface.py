@@ -24,7 +24,7 @@ CLASSES = [
 
 def load(module, name):
     if module != "tensieve":
-        pytest.importorskip(module.removeprefix("tensieve."))
+        pytest.importorskip(module.split(".")[1])
     return pkgutil.resolve_name(f"{module}:{name}")
 
 

@@ -6,8 +6,10 @@ from .. import _requirements
 
 _requirements.require("torch", "torch", "2.11")
 
+from . import scatter as scatter
 from ._accelerate import accelerate
 from ._copy import contiguous, copy_, fill_
+from ._embedding_bag import embedding_bag
 from ._index import index_add, index_add_, index_select
 from ._losses import cross_entropy, target_log_prob
 from ._mask import (
@@ -34,6 +36,7 @@ __all__ = [
     "contiguous",
     "copy_",
     "cross_entropy",
+    "embedding_bag",
     "fill_",
     "index_add",
     "index_add_",
