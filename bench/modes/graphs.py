@@ -108,7 +108,8 @@ def _expected(job: Job, graph: Graph) -> list[Tensor]:
     width = max(((1 << 24) if graph.x.is_cpu else (1 << 28)) // len(graph.index), 1)
     weight = graph.weight.double()
     slabs: list[list[Tensor]] = []
-    for x, grad in zip(graph.x.split(width, 1), graph.grad.split(width, 1), strict=True):
+    split = partial(torch.split, split_size_or_sections=width, dim=1)
+    for x, grad in zip(split(graph.x), split(graph.grad), strict=True):
         slab = replace(graph, x=x.double(), grad=grad.double(), weight=weight)
         results = _step(job, slab, job.reference or job.peers[0])()
         if job.gives == "edge numbers" and slabs:
