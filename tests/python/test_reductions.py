@@ -163,9 +163,10 @@ def test_extra_memory_is_linear_in_the_edges(reduce):
         before = torch.cuda.memory_stats()["requested_bytes.all.current"]
         result = function(*arguments, **options)
         peak = torch.cuda.memory_stats()["requested_bytes.all.peak"] - before
-        # A run has 256 terms, or ends a node. Its partial result is at most a value and a position.
+        # A gradient may group both indices, at up to 64 bytes an edge each. Every 256 edges touch
+        # two runs of long groups, whose partial results take up to 16 bytes a column in all.
         runs = 2 * edges // 256 + nodes
-        assert 0 < peak <= 96 * edges + 12 * width * (runs + 2 * nodes) + (1 << 20), function
+        assert 0 < peak <= 128 * edges + 16 * width * (runs + 2 * nodes) + (1 << 20), function
         return result
 
     for edges in (1 << 17, 1 << 20):
