@@ -109,7 +109,29 @@ struct Twisted {
   int first, spacing, twist, count;
 };
 
-// The last batch reads past the row, and the tiles have room for that.
+// Adds the next `left` elements, or N if there are more. It reads past the row, and the tiles have
+// room for that. A shorter batch gives the same bits, and saves the work on the places left out.
+template <int N, typename Op, typename Real>
+__device__ void absorb_elements(const Op &op, typename Op::Sums &sums, NarrowTiles<Op> row,
+                                Twisted own, int left, Scaling<Real> scaling) {
+  if constexpr (N > 2)
+    if (left <= N / 2) return absorb_elements<N / 2>(op, sums, row, own, left, scaling);
+  Batch<Real, N> batch;
+  batch.keep_first(left);
+#pragma unroll
+  for (int i = 0; i < N; ++i) {
+    const int column = (i * own.spacing) ^ own.twist;
+    batch.of[i] = widen(row.x[column]);
+    if constexpr (Op::kSumsProducts) batch.of[i] *= widen(row.y[column]);
+  }
+  if (op.mask) {
+#pragma unroll
+    for (int i = 0; i < N; ++i)
+      batch.left_out |= (row.mask[(i * own.spacing) ^ own.twist] != 0) << i;
+  }
+  sums.absorb(batch, scaling);
+}
+
 template <typename Op, typename Real>
 __device__ auto sum_elements(const Op &op, NarrowTiles<Op> row, Twisted own,
                              Scaling<Real> scaling) {
@@ -117,34 +139,26 @@ __device__ auto sum_elements(const Op &op, NarrowTiles<Op> row, Twisted own,
   typename Op::Sums sums;
   row = row + own.first;
 #pragma unroll 1
-  for (int left = own.count; left > 0; left -= N, row = row + N * own.spacing) {
-    Batch<Real, N> batch;
-    batch.keep_first(left);
-#pragma unroll
-    for (int i = 0; i < N; ++i) {
-      const int column = (i * own.spacing) ^ own.twist;
-      batch.of[i] = widen(row.x[column]);
-      if constexpr (Op::kSumsProducts) batch.of[i] *= widen(row.y[column]);
-    }
-    if (op.mask) {
-#pragma unroll
-      for (int i = 0; i < N; ++i)
-        batch.left_out |= (row.mask[(i * own.spacing) ^ own.twist] != 0) << i;
-    }
-    sums.absorb(batch, scaling);
-  }
+  for (int left = own.count; left > 0; left -= N, row = row + N * own.spacing)
+    absorb_elements<N>(op, sums, row, own, left, scaling);
   return sums;
 }
-
 template <typename Op>
 __device__ void map_elements(const Op &op, const typename Op::Row &state, NarrowTiles<Op> row,
                              Twisted own) {
   using Out = Arithmetic<typename Op::Out>;
-#pragma unroll 2
-  for (int i = 0; i < own.count; ++i) {
-    const int column = (own.first + i * own.spacing) ^ own.twist;
+  const auto result = [&](int column) {
     const auto y = Op::kReadsY ? widen(row.y[column]) : 0;
-    row.out[column] = Out::narrow(op.result(state, widen(row.x[column]), y, column));
+    return Out::narrow(op.result(state, widen(row.x[column]), y, column));
+  };
+  // In pairs, since the compiler moves no read ahead of a write. The last may be one element twice.
+#pragma unroll 1
+  for (int i = 0; i < own.count; i += 2) {
+    const int column = (own.first + i * own.spacing) ^ own.twist;
+    const int next = (own.first + min(i + 1, own.count - 1) * own.spacing) ^ own.twist;
+    const auto first = result(column), second = result(next);
+    row.out[column] = first;
+    row.out[next] = second;
   }
   if (!op.mask) return;
 #pragma unroll 1
@@ -169,7 +183,8 @@ __device__ void narrow_row(const Op &op, int64_t number, NarrowTiles<Op> row, Tw
 }
 
 // A block owns consecutive rows. One thread or a few neighbours own a row, and then the next one.
-template <typename Op>
+// The shortest rows are bound by instructions, and knowing that they have `OneLane` saves many.
+template <typename Op, bool OneLane>
 __global__ void __launch_bounds__(kNarrowThreads, resident_blocks<Op>(kNarrowThreads))
     narrow_rows(const __grid_constant__ Op op, const __grid_constant__ NarrowLayout layout) {
   const int64_t first_row = int64_t{blockIdx.x} * layout.block_rows;
@@ -180,10 +195,11 @@ __global__ void __launch_bounds__(kNarrowThreads, resident_blocks<Op>(kNarrowThr
   if (op.mask) block.fetch_tile(op.mask, kMask);
   await_tiles(kNarrowThreads);
 
-  const int width = static_cast<int>(op.width), lanes = 1 << layout.lane_bits;
-  const int lane = threadIdx.x & (lanes - 1), rows_at_once = kNarrowThreads >> layout.lane_bits;
-  const int own_row = threadIdx.x >> layout.lane_bits;
-  const int count = (width - lane + lanes - 1) >> layout.lane_bits;
+  const int lane_bits = OneLane ? 0 : layout.lane_bits;
+  const int width = static_cast<int>(op.width), lanes = 1 << lane_bits;
+  const int lane = threadIdx.x & (lanes - 1), rows_at_once = kNarrowThreads >> lane_bits;
+  const int own_row = threadIdx.x >> lane_bits;
+  const int count = (width - lane + lanes - 1) >> lane_bits;
   const NarrowTiles<Op> tiles = {block.tile(op.x, kX), block.tile(op.y, kY),
                                  block.tile(op.mask, kMask), block.tile(op.out, kOut)};
 #pragma unroll 1
@@ -244,7 +260,8 @@ tsv_status launch_narrow(const Call &call, const Op &op) {
   TSV_TRY(check_grid(call, blocks));
   note_regime("narrow rows as one run", layout.dense[kX]);
   note_regime("narrow rows with gaps", !layout.dense[kX]);
-  return call.launch(narrow_rows<Op>, {blocks, kNarrowThreads, shared_bytes}, op, layout);
+  return call.launch(lanes == 1 ? narrow_rows<Op, true> : narrow_rows<Op, false>,
+                     {blocks, kNarrowThreads, shared_bytes}, op, layout);
 }
 
 } // namespace tsv::softmax
