@@ -17,6 +17,15 @@ struct Crew {
   int lanes;
 };
 
+// A part of a row in shared memory.
+template <typename In>
+struct RowTiles {
+  const In *x;
+  const In *y;         // if the operation sums products
+  const uint8_t *mask; // optional
+  int length;
+};
+
 __device__ inline char *shared_memory() {
   extern __shared__ __align__(128) char bytes[];
   return bytes;

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "softmax/parts.cuh"
+#include "softmax/products.cuh"
 
 namespace tsv::softmax {
 
@@ -12,15 +13,6 @@ struct WideLayout {
   int lane_bits;             // a row's part has 2^lane_bits threads
   int y_offset, mask_offset; // in a row's shared memory, which begins with the tile of `x`
   int row_bytes;
-};
-
-// A part of a row in shared memory.
-template <typename In>
-struct RowTiles {
-  const In *x;
-  const In *y;         // if the operation sums products
-  const uint8_t *mask; // optional
-  int length;
 };
 
 template <typename In>
@@ -42,9 +34,9 @@ __device__ unsigned beyond(int end, int spacing) {
 // still in device memory.
 template <typename Op, bool Streams, typename In, typename Real>
 __device__ auto sum_vectors(RowTiles<In> tiles, Crew crew, Scaling<Real> scaling) {
-  constexpr int kN = kPerVector<In>, kPerBatch = Op::kSumsProducts ? 2 : kVectorsPerBatch<In>;
+  constexpr int kN = kPerVector<In>, kPerBatch = kVectorsPerBatch<In>;
   constexpr int kVectors = Streams ? kStreamedVectors : kPerBatch;
-  const PackReader<In, kN> x_reader(tiles.x), y_reader(tiles.y);
+  const PackReader<In, kN> x_reader(tiles.x);
   const PackReader<uint8_t, kN> mask_reader(tiles.mask);
   const int whole = static_cast<unsigned>(tiles.length) / kN;
   typename Op::Sums sums;
@@ -80,15 +72,6 @@ __device__ auto sum_vectors(RowTiles<In> tiles, Crew crew, Scaling<Real> scaling
 #pragma unroll
       for (int i = 0; i < kPerBatch * kN; ++i)
         batch.of[i] = xs[k + i / kN].widened(i % kN);
-      if constexpr (Op::kSumsProducts) {
-#pragma unroll
-        for (int j = 0; j < kPerBatch; ++j) {
-          const auto ys = y_reader.read(packs[k + j]);
-#pragma unroll
-          for (int i = 0; i < kN; ++i)
-            batch.of[j * kN + i] *= ys.widened(i);
-        }
-      }
       sums.absorb(batch, scaling);
     }
   }
@@ -193,7 +176,12 @@ __global__ void __launch_bounds__(kMaxThreads, resident_blocks<Op>(kMaxThreads))
   await_tiles(lanes);
 
   char *board = shared_memory() + block_rows * layout.row_bytes;
-  const auto own_sums = [&](auto scaling) { return sum_vectors<Op, false>(tiles, crew, scaling); };
+  const auto own_sums = [&](auto scaling) {
+    if constexpr (Op::kSumsProducts)
+      return sum_products<typename Op::Real>(tiles, crew);
+    else
+      return sum_vectors<Op, false>(tiles, crew, scaling);
+  };
   if (!settle(op, row, place, parts, share.part, {lanes, 1, lanes}, board, own_sums)) return;
   if constexpr (Op::kWrites) {
     tiles.length = length;
@@ -204,6 +192,7 @@ __global__ void __launch_bounds__(kMaxThreads, resident_blocks<Op>(kMaxThreads))
 }
 
 constexpr int kGrain = 128;             // of a part: a whole number of cache lines in every operand
+constexpr int kFineGrain = 32;          // and of sectors
 constexpr int kMapTileBytes = 16 << 10; // without sums, small parts cost nothing
 constexpr int kFewVectors = 10;         // the most for one thread, where sums merge cheaply
 constexpr int kManyVectors = 20;        // and where they do not
@@ -226,6 +215,12 @@ Cut<Op> cut_wide_row(const Device &device, const Op &op) {
   };
   // With tiles of these sizes, two blocks or one fit a multiprocessor.
   const int64_t shared_tile = device.shared_bytes * 7 / 16, lone_tile = device.shared_bytes * 3 / 4;
+  if (Op::kSumsProducts && usual > 1) {
+    // Both inputs wait in shared memory, which doubles the cluster. Few blocks with large tiles are
+    // then faster, and parts that are nearly equal let more of them share a multiprocessor.
+    const int64_t few = power_of_two_at_least(std::max<int64_t>(ceil_div(bytes, shared_tile), 2));
+    if (few <= most_blocks) return cut_into<Op>(op.width, few, kFineGrain, Pass::kSingle);
+  }
   if (!kHasSums<Op> || usual <= blocks) return into(usual, Pass::kSingle);
   if (!Op::kWrites) return into(usual, Pass::kSums); // which reads nothing twice
   if (bytes <= blocks * shared_tile) return into(blocks, Pass::kSingle);
