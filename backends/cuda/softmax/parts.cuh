@@ -174,6 +174,7 @@ __device__ bool settle(const Op &op, typename Op::Row &row, const typename Op::P
 template <typename Op>
 __global__ void merge_stored(const __grid_constant__ Op op, Cut<Op> parts, int64_t spacing,
                              Divider bundles) {
+  await_previous_kernel();
   const int64_t warp = (int64_t{blockIdx.x} * blockDim.x + threadIdx.x) / kWarp;
   const int lane = threadIdx.x % kWarp;
   const int64_t number = bundles.wide(warp);
@@ -214,10 +215,10 @@ tsv_status launch_parts(const Call &call, void (*kernel)(Op, Cut<Op>, Layout...)
       TSV_TRY(call.launch(kernel, shape, op, parts, layout...));
       for (int64_t spacing = 1; spacing == 1 || spacing < count; spacing *= kWarp) {
         const int64_t bundles = ceil_div(count, spacing * kWarp);
-        TSV_TRY(
-            call.launch(merge_stored<Op>,
-                        {ceil_div(op.rows.count * bundles, kMergingWarps), kMergingWarps * kWarp},
-                        op, parts, spacing, Divider(bundles)));
+        LaunchShape merging = {ceil_div(op.rows.count * bundles, kMergingWarps),
+                               kMergingWarps * kWarp};
+        merging.early = true;
+        TSV_TRY(call.launch(merge_stored<Op>, merging, op, parts, spacing, Divider(bundles)));
       }
       if (!Op::kWrites) return TSV_OK;
       parts.pass = Pass::kResults;

@@ -31,6 +31,7 @@ __global__ void __launch_bounds__(kStreamedThreads, kIsLight<Op>
                                                         ? 1024 / kStreamedThreads
                                                         : resident_blocks<Op>(kStreamedThreads))
     streamed_rows(const __grid_constant__ Op op, const Cut<Op> parts) {
+  let_next_kernel_start();
   const Share share = take_share(op, parts);
   const Crew crew = {static_cast<int>(threadIdx.x), static_cast<int>(blockDim.x)};
   const auto place = op.place(share.group, share.first, crew.lane == 0);
