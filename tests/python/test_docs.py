@@ -14,7 +14,7 @@ import tensieve
 
 ROOT = Path(__file__).parents[2]
 BUILD = Path(tensieve.__file__).parents[2]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]
 FENCED = re.compile(r"^ *(?:```|~~~)([^\n]*)\n(.*?)^ *(?:```|~~~)", re.DOTALL | re.MULTILINE)
 DIAGRAMS = {"architecture.md-0"}
 

@@ -78,7 +78,9 @@ class Operation:
     # Whether the results are linear in the sources taken together.
     linear: ClassVar[bool] = False
 
+    # Each subclass is a dataclass, which gives these.
     __dataclass_fields__: ClassVar[dict[str, Any]]
+    __match_args__: ClassVar[tuple[str, ...]]
 
     def needs(self, wanted: Sequence[bool]) -> tuple[str, ...]:
         """`saves`, for an operation in which that depends on the call and on what is wanted."""
@@ -108,7 +110,7 @@ class Operation:
 
     @property
     def arguments(self) -> tuple[Any, ...]:
-        return tuple(self.__dict__.values())
+        return tuple([getattr(self, name) for name in self.__match_args__])
 
 
 _TENSOR_NAMES: dict[type[Operation], tuple[str, ...]] = {}

@@ -99,7 +99,7 @@ def aggregate(
     xp: Namespace,
     x: Any,
     index: Any,
-    size: int | None,
+    size: Any,
     reduce: Reduce,
     axis: int,
     source_index: Any,
@@ -122,9 +122,20 @@ def aggregate(
         source = _second_index(xp, name, "source_index", source_index, x.shape[axis], groups)
     if weight is not None:
         weight = _aligned_weight(xp, xp.as_tensor(name, "weight", weight), x, axis, groups.shape)
-    indices: Any = (groups.tensor, source.tensor, groups.plan_count, source.plan_count)
-    options = (size, x.shape[axis], reduce, axis, negative)
-    values, positions = xp.call(ops.Aggregate(x, weight, *indices, *options))
+    call = ops.Aggregate(
+        x,
+        weight,
+        index=groups.tensor,
+        source_index=source.tensor,
+        count=groups.plan_count,
+        source_count=source.plan_count,
+        size=size,
+        source_size=x.shape[axis],
+        reduce=reduce,
+        axis=axis,
+        negative=negative,
+    )
+    values, positions = xp.call(call)
     return (values, positions) if return_positions else values
 
 
