@@ -146,7 +146,7 @@ static tsv_status target_log_prob(const xla_call *call) {
 }
 
 static tsv_status target_log_prob_grad(const xla_call *call) {
-  enum { LOGITS, LOG_PROB_GRAD, ENTROPY_GRAD, STATS, TEMPERATURES, TARGET };
+  enum { LOGITS, LOG_PROB_GRAD, ENTROPY_GRAD, TEMPERATURES, TARGET, MASK, STATS };
   const DLTensor *out = call->results[0];
   const tsv_log_prob_options options = log_prob_options(call, TEMPERATURES);
   return tsv_target_log_prob_grad(&call->context, by_rows(call, LOG_PROB_GRAD, out),

@@ -4,6 +4,7 @@ import datetime
 import itertools
 import math
 import sys
+import weakref
 
 import pytest
 import torch
@@ -113,6 +114,15 @@ def check_stats_gradient(start, end):
     local = gradient(logits[:, start:end], group=dist.group.WORLD, vocab_start=start)
     assert_close(local, gradient(logits)[:, start:end])
 
+    columns = logits[:, start:end].requires_grad_() * 1
+    results = target_log_prob(
+        columns, None, entropy=True, group=dist.group.WORLD, vocab_start=start
+    )
+    reference = weakref.ref(columns)
+    del columns
+    results.entropy.sum().backward()
+    assert reference() is None
+
 
 def check_other_calls_on_dtensors(device, world):
     """Each gives what it does on whole tensors, and those that PyTorch can shard stay sharded."""
@@ -130,7 +140,7 @@ def check_other_calls_on_dtensors(device, world):
     ]
     others = [
         lambda x, mask, index: tt.masked_select(x, mask),
-        lambda x, mask, index: tt.masked_select_padded(x, mask, 5)[0],
+        lambda x, mask, index: tt.masked_select_padded(x, mask, 20, torch.ones(()))[0],
         lambda x, mask, index: tt.masked_scatter(x, mask, x),
         lambda x, mask, index: tt.index_select(x, 0, index),
     ]

@@ -143,6 +143,27 @@ def test_the_gradient_of_a_temperature_is_refused():
     with pytest.raises(NotImplementedError, match="temperature has no gradient"):
         jax.grad(log_prob)(1.5)
 
+    def slope(temperature):
+        return jax.grad(lambda x: tj.target_log_prob(x, 2, temperature=temperature)[0])(normal(5))[
+            0
+        ]
+
+    for transform in (jax.grad, jax.jacfwd):
+        with pytest.raises(NotImplementedError, match="temperature has no gradient"):
+            transform(slope)(1.5)
+
+
+def test_python_numbers_are_operands_with_64_bits_too():
+    def loss(x):
+        return tj.target_log_prob(tj.masked_fill(x, False, 0.0), 0).log_prob + tj.index_select(x, 1)
+
+    with jax.enable_x64():
+        assert (
+            jax.grad(loss)(np.zeros(2)).tolist()
+            == jax.jacfwd(loss)(np.zeros(2)).tolist()
+            == [0.5] * 2
+        )
+
 
 def test_inside_scan_and_checkpoint():
     def layers(function, x, index, source):

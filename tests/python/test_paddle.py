@@ -126,6 +126,16 @@ def test_the_derivatives_of_a_result_that_is_used_several_times(call):
     assert found == [12, 12, 6]
 
 
+@pytest.mark.parametrize("name", ["softmax", "log_softmax"])
+def test_a_second_derivative_passes_through_the_result(name):
+    (x,) = leaves([(2, 3)])
+    y = getattr(tp, name)(x)
+    (grad,) = paddle.grad(y[:, 0].sum(), x, create_graph=True)
+    y.register_hook(paddle.zeros_like)
+    grad.square().sum().backward()
+    assert x.grad.abs().sum() == 0
+
+
 def test_stats_have_a_gradient():
     def ours(x):
         stats = tp.target_log_prob(x, INDEX[:3].abs(), temperature=2).stats

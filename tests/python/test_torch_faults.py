@@ -4,6 +4,7 @@
 
 import math
 
+import numpy as np
 import pytest
 
 torch = pytest.importorskip("torch")
@@ -206,3 +207,34 @@ def test_a_data_loaders_worker_keeps_to_one_thread():
     assert list(torch.utils.data.DataLoader([0], num_workers=1, **options)) == [0]
     """
     run_script(THREADS + script, TENSIEVE_THREADS="", OMP_NUM_THREADS="2")
+
+
+def test_a_mixed_derivative_in_the_temperature_is_refused():
+    def log_prob(x, temperature):
+        return tt.target_log_prob(x, torch.tensor(0), temperature=temperature).log_prob
+
+    with pytest.raises(RuntimeError, match="temperature has no gradient"):
+        torch.func.grad(lambda t: torch.func.grad(log_prob)(torch.arange(3.0), t)[0])(
+            torch.ones(())
+        )
+
+
+def test_a_logsumexp_over_several_axes_shares_a_large_maximum_evenly():
+    x = torch.tensor([[[1e8, 1e8]], [[1e8, 0]]], requires_grad=True)
+    (found,) = torch.autograd.grad(tt.logsumexp(x, (0, 2)), x)
+    assert_close(found.flatten(), torch.tensor([1, 1, 1, 0]) / 3)
+
+
+def test_a_numpy_scalar_through_the_dispatcher():
+    with torch.device("cpu"):
+        assert tt.masked_fill(torch.ones(1), torch.tensor([True]), np.float32(2)) == 2
+        assert tt.fill_(torch.ones(1), np.int64(3)) == 3
+
+
+def test_an_inference_tensor_is_refused_before_a_recorded_write():
+    with torch.inference_mode(), torch.enable_grad():
+        x, leaf = torch.zeros(1), torch.ones(1, requires_grad=True)
+        assert tt.log_softmax(leaf, 0, out=x) == 0
+    with pytest.raises(RuntimeError, match="inference tensor"):
+        tt.index_add_(x, 0, torch.tensor([0]), torch.ones(1, requires_grad=True))
+    assert x == 0

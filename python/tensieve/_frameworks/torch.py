@@ -38,7 +38,7 @@ def _stream(device: int) -> int:
 
 
 def _refuse_recording(tensor: torch.Tensor) -> None:
-    """In an operator's kernel, below autograd, the gradient is the operator's business."""
+    """An operator's kernel runs below autograd, which has recorded the operator already."""
     if tensor.requires_grad and torch.is_grad_enabled() and not compat.is_below_autograd():
         raise RuntimeError(
             "the tensor is recording a gradient, which would be lost; use tensieve.torch, "

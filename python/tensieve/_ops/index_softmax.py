@@ -9,7 +9,7 @@ from typing import Any
 from .. import _native
 from . import Gradients, Namespace, Negative, Operation, Size, Spec, Tensor, spec_of, with_extent
 from .index import IndexSelect, IndexSelectGrad, index_or_plan
-from .softmax import kept
+from .softmax import cleared
 
 
 class _Groups(Operation):
@@ -83,7 +83,7 @@ class IndexSoftmaxGrad(_NormaliseGrad):
     def gradients(self, xp: Namespace, wanted: Sequence[bool], _: None, grad: Tensor) -> Gradients:
         for_y = for_y_grad = None
         if wanted[0]:
-            y, y_grad, weight = (kept(xp, each, None) for each in (self.y, self.y_grad, grad))
+            y, y_grad, weight = (cleared(xp, each, None) for each in (self.y, self.y_grad, grad))
             for_y = weight * (y_grad - self.group_sums(xp, y * y_grad))
             for_y = xp.astype(for_y - y_grad * self.group_sums(xp, weight * y), self.y.dtype)
         if wanted[1]:  # The Jacobian of a softmax is symmetric.
@@ -111,12 +111,14 @@ class IndexLogSoftmaxGrad(_NormaliseGrad):
         return _native.index_log_softmax_grad(*arguments, negative=self.negative)
 
     def gradients(self, xp: Namespace, wanted: Sequence[bool], _: None, grad: Tensor) -> Gradients:
-        p, dtype = xp.exp(kept(xp, self.y, None)), self.y.dtype
+        p, dtype = xp.exp(cleared(xp, self.y, None)), self.y.dtype
         ones = xp.zeros(with_extent((1,) * len(p.shape), self.axis, self.size), p) + 1
         is_padding = self.for_each_member(xp, ones) == 0
-        grad, for_y, for_y_grad = kept(xp, grad, is_padding), None, None
+        grad, for_y, for_y_grad = cleared(xp, grad, is_padding), None, None
         if wanted[0]:
-            for_y = xp.astype(-grad * p * self.group_sums(xp, kept(xp, self.y_grad, None)), dtype)
+            for_y = xp.astype(
+                -grad * p * self.group_sums(xp, cleared(xp, self.y_grad, None)), dtype
+            )
         if wanted[1]:
             for_y_grad = xp.astype(grad - self.group_sums(xp, p * grad), dtype)
         return for_y, for_y_grad

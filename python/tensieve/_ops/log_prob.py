@@ -13,9 +13,9 @@ from typing import Any
 
 from .. import _native
 from . import Gradients, Namespace, Number, Operation, Size, Spec, Tensor, spec_of
-from .softmax import LogSoftmax, centred, either, kept
+from .softmax import LogSoftmax, cleared, mask_union, minus_mean
 
-NO_TEMPERATURE_GRADIENT = "target_log_prob: temperature has no gradient"
+NO_TEMPERATURE_GRADIENT = "target_log_prob: temperature has no gradient; detach it"
 
 
 class _Rows(Operation):
@@ -44,7 +44,7 @@ class _Rows(Operation):
     def dropped(self, xp: Namespace) -> Tensor | None:
         """The places that are left out, or in an ignored row."""
         ignored = self.ignored(xp)
-        return self.mask if ignored is None else either(self.mask, ignored)
+        return self.mask if ignored is None else mask_union(self.mask, ignored)
 
 
 @dataclass
@@ -78,7 +78,7 @@ class TargetLogProb(_Rows):
         self, xp: Namespace, wanted: Sequence[bool], stats: Tensor, *grads: Tensor | None
     ) -> Gradients:
         if wanted[1]:
-            raise NotImplementedError(f"{NO_TEMPERATURE_GRADIENT}; detach it or stop its gradient")
+            raise NotImplementedError(NO_TEMPERATURE_GRADIENT)
         log_prob_grad, entropy_grad, stats_grad = grads
         # First, since the other part may overwrite the logits.
         total = None if stats_grad is None else self.stats_gradient(xp, stats, stats_grad)
@@ -103,8 +103,8 @@ class TargetLogProb(_Rows):
             # The target is still passed, to say which rows are ignored.
             log_prob_grad = xp.zeros(self.target.shape, stats)
         return (
-            *(self.logits, log_prob_grad, entropy_grad, xp.detach(stats)),
-            *(self.temperatures, self.target, self.mask),
+            *(self.logits, log_prob_grad, entropy_grad),
+            *(self.temperatures, self.target, self.mask, xp.detach(stats)),
             *(self.temperature, self.ignore_index, vocab_start, self.inplace_backward),
         )
 
@@ -118,12 +118,12 @@ class TargetLogProb(_Rows):
         """The logits' gradient through `stats`. Equal maxima share the maximum's evenly."""
         peak, total, moment = (stats[..., k : k + 1] for k in range(3))
         peak_grad, total_grad, moment_grad = (grad[..., k : k + 1] for k in range(3))
-        x, divisor = kept(xp, self.logits, None), self.divisor()
-        absent = either(self.dropped(xp), x == -math.inf)
-        is_peak = kept(xp, xp.astype(x == peak, x.dtype), absent)
-        z = (kept(xp, x, absent) - kept(xp, peak, peak == -math.inf)) / divisor
+        x, divisor = cleared(xp, self.logits, None), self.divisor()
+        absent = mask_union(self.dropped(xp), x == -math.inf)
+        is_peak = cleared(xp, xp.astype(x == peak, x.dtype), absent)
+        z = (cleared(xp, x, absent) - cleared(xp, peak, peak == -math.inf)) / divisor
         absent = absent | (z == -math.inf)
-        z = kept(xp, z, absent)
+        z = cleared(xp, z, absent)
 
         # The slopes along each z, and along all of them together, which is how the maximum acts.
         slope, joint_slope = xp.exp(z) * total_grad, total * total_grad
@@ -132,7 +132,7 @@ class TargetLogProb(_Rows):
             joint_slope = joint_slope + (total + moment) * moment_grad
         ties = sum_over_shards(xp.sum(is_peak, -1))
         share = is_peak / xp.masked_fill(ties, ties == 0, 1)
-        return kept(xp, slope / divisor + share * (peak_grad - joint_slope / divisor), absent)
+        return cleared(xp, slope / divisor + share * (peak_grad - joint_slope / divisor), absent)
 
 
 @dataclass
@@ -142,17 +142,18 @@ class TargetLogProbGrad(_Rows):
     logits: Tensor
     log_prob_grad: Tensor | None
     entropy_grad: Tensor | None
-    stats: Tensor
     temperatures: Tensor | None
     target: Tensor | None
     mask: Tensor | None
+    stats: Tensor
     temperature: Number
     ignore_index: int | None
     vocab_start: Size | None
     inplace_backward: bool
 
-    name, sources = "target_log_prob_grad", ("logits", "log_prob_grad", "entropy_grad")
-    saves = (*sources, "stats", "temperatures", "target", "mask")
+    name = "target_log_prob_grad"
+    sources = ("logits", "log_prob_grad", "entropy_grad", "temperatures")
+    saves = (*sources, "target", "mask", "stats")
 
     def run(self, out: Any = None) -> Any:
         return _native.target_log_prob_grad(
@@ -168,42 +169,49 @@ class TargetLogProbGrad(_Rows):
 
     def gradients(self, xp: Namespace, wanted: Sequence[bool], _: None, grad: Tensor) -> Gradients:
         """Starts again from the logits, so that `stats` can count as a constant."""
+        if wanted[3]:
+            raise NotImplementedError(NO_TEMPERATURE_GRADIENT)
         if self.vocab_start is not None:
             raise NotImplementedError("target_log_prob has no second derivative for a shard")
         dropped, divisor = self.dropped(xp), self.divisor()
-        z = (kept(xp, self.logits, None) - self.stats[..., :1]) / divisor
+        z = (cleared(xp, self.logits, None) - self.stats[..., :1]) / divisor
         log_p = xp.call(LogSoftmax(z, dropped, len(z.shape) - 1, z.dtype))
         p = xp.exp(log_p)
         # How each log-probability moves along `grad`.
-        direction = centred(xp, kept(xp, grad, dropped) / divisor, p, -1)
+        direction = minus_mean(xp, cleared(xp, grad, dropped) / divisor, p, -1)
 
         parts, for_log_prob, for_entropy = [], None, None
         if self.log_prob_grad is not None:
             chosen = self._chosen(xp, dropped)
-            for_log_prob = xp.sum(kept(xp, direction, chosen == 0) * chosen, -1)[..., 0]
+            for_log_prob = xp.sum(cleared(xp, direction, chosen == 0) * chosen, -1)[..., 0]
             if wanted[0]:
                 scored = xp.sum(chosen, -1)
                 parts.append(
-                    kept(xp, self.log_prob_grad[..., None], scored == 0) * scored * direction
+                    cleared(xp, self.log_prob_grad[..., None], scored == 0) * scored * direction
                 )
         if self.entropy_grad is not None:
-            spread = centred(xp, kept(xp, log_p, p == 0), p, -1) * direction
+            spread = minus_mean(xp, cleared(xp, log_p, p == 0), p, -1) * direction
             for_entropy = -xp.sum(p * spread, -1)[..., 0]
             if wanted[0]:
                 parts.append(
-                    self.entropy_grad[..., None] * (centred(xp, spread, p, -1) + direction)
+                    self.entropy_grad[..., None] * (minus_mean(xp, spread, p, -1) + direction)
                 )
         for_logits = None
         if parts:
-            for_logits = kept(xp, -p * sum(parts[1:], parts[0]) / divisor, dropped)
+            for_logits = cleared(xp, -p * sum(parts[1:], parts[0]) / divisor, dropped)
             for_logits = xp.astype(for_logits, self.logits.dtype)
-        return for_logits, for_log_prob if wanted[1] else None, for_entropy if wanted[2] else None
+        return (
+            for_logits,
+            for_log_prob if wanted[1] else None,
+            for_entropy if wanted[2] else None,
+            None,
+        )
 
     def _chosen(self, xp: Namespace, dropped: Tensor | None) -> Tensor:
         """1 at each target that counts and 0 elsewhere, but NaN in a row whose target is bad."""
         *rows, width = self.logits.shape
         target = xp.astype(self.target, xp.integer)[..., None]
         columns = xp.arange(width, target).reshape((*[1] * len(rows), width))
-        chosen = kept(xp, xp.astype(columns == target, self.stats.dtype), dropped)
+        chosen = cleared(xp, xp.astype(columns == target, self.stats.dtype), dropped)
         bad, ignored = (target < 0) | (target >= width), self.ignored(xp)
         return xp.masked_fill(chosen, bad if ignored is None else bad & ~ignored, math.nan)

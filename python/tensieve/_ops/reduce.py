@@ -26,7 +26,7 @@ from . import (
 )
 from .index import IndexSelect, IndexSelectGrad, index_or_plan
 from .index_softmax import IndexSoftmaxGrad
-from .softmax import kept
+from .softmax import cleared
 
 LINEAR_REDUCTIONS = ("sum", "mean")
 
@@ -150,12 +150,12 @@ class _AggregateGradient(_Terms):
         ungathered = (self.index, None, self.count, None, self.size, self.terms)
 
         def gathered(table: Tensor) -> Tensor:
-            table = kept(xp, table, None)
+            table = cleared(xp, table, None)
             return table if self.source_index is None else xp.call(IndexSelect(table, *by_source))
 
-        g = kept(xp, self.out_grad, None)
+        g = cleared(xp, self.out_grad, None)
         rows: Tensor = None if self.x is None else gathered(self.x)
-        weight = 1 if self.weight is None else kept(xp, self.weight, None)
+        weight = 1 if self.weight is None else cleared(xp, self.weight, None)
         terms = None
         if self.reduce == "logsumexp":
             ones = xp.zeros(with_extent((1,) * len(g.shape), self.axis, self.source_size), g) + 1
@@ -165,7 +165,9 @@ class _AggregateGradient(_Terms):
         ones = xp.zeros(g.shape, g) + 1
         share = xp.call(AggregateGrad(ones, terms, None, self.positions, *ungathered, *options))
         step = (
-            gathered(x_step) * weight if weight_step is None else rows * kept(xp, weight_step, None)
+            gathered(x_step) * weight
+            if weight_step is None
+            else rows * cleared(xp, weight_step, None)
         )
         step = xp.masked_fill(step, share == 0, 0)
 
@@ -181,11 +183,11 @@ class _AggregateGradient(_Terms):
             if wanted[1]:
                 found[1] = curvature * weight
                 if weight_step is not None:
-                    found[1] = found[1] + share * g * kept(xp, weight_step, None)
+                    found[1] = found[1] + share * g * cleared(xp, weight_step, None)
                 if self.source_index is not None:
                     found[1] = xp.call(IndexSelectGrad(found[1], *by_source, self.source_size))
             if wanted[2]:
-                found[2] = curvature if terms is None else curvature * kept(xp, rows, share == 0)
+                found[2] = curvature if terms is None else curvature * cleared(xp, rows, share == 0)
                 if x_step is not None:
                     found[2] = found[2] + share * g * gathered(x_step)
         pairs = zip(found, self.arguments, strict=False)

@@ -12,21 +12,21 @@ from dataclasses import dataclass
 from typing import Any
 
 from .. import _native
-from . import DType, Gradients, Namespace, Operation, Spec, Tensor, spec_of, with_extent
+from . import DType, Gradients, Namespace, Operation, Shape, Spec, Tensor, spec_of, with_extent
 
 
-def kept(xp: Namespace, x: Tensor, mask: Tensor | None) -> Tensor:
+def cleared(xp: Namespace, x: Tensor, mask: Tensor | None) -> Tensor:
     """`x` in the computing type, with 0 where `mask`."""
     x = xp.astype(x, xp.computing_type(x.dtype))
     return x if mask is None else xp.masked_fill(x, mask, 0)
 
 
-def centred(xp: Namespace, x: Tensor, p: Tensor, axis: int) -> Tensor:
+def minus_mean(xp: Namespace, x: Tensor, p: Tensor, axis: int) -> Tensor:
     """`x` less its mean under the probabilities `p`."""
     return x - xp.sum(p * x, axis)
 
 
-def either(mask: Tensor | None, other: Tensor) -> Tensor:
+def mask_union(mask: Tensor | None, other: Tensor) -> Tensor:
     """A mask of any type, or None, joined with a bool one."""
     return other if mask is None else (mask != 0) | other
 
@@ -81,13 +81,13 @@ class LogSoftmaxGrad(_NormaliseGrad):
         )
 
     def gradients(self, xp: Namespace, wanted: Sequence[bool], _: None, grad: Tensor) -> Gradients:
-        grad, p = kept(xp, grad, self.mask), xp.exp(kept(xp, self.y, None))
+        grad, p = cleared(xp, grad, self.mask), xp.exp(cleared(xp, self.y, None))
         for_y = for_y_grad = None
         if wanted[0]:
-            total = xp.sum(kept(xp, self.y_grad, self.mask), self.axis)
+            total = xp.sum(cleared(xp, self.y_grad, self.mask), self.axis)
             for_y = xp.astype(-grad * p * total, self.y.dtype)
         if wanted[1]:
-            for_y_grad = kept(xp, centred(xp, grad, p, self.axis), self.mask)
+            for_y_grad = cleared(xp, minus_mean(xp, grad, p, self.axis), self.mask)
             for_y_grad = xp.astype(for_y_grad, self.y.dtype)
         return for_y, for_y_grad
 
@@ -117,8 +117,10 @@ class SoftmaxGrad(_NormaliseGrad):
     def gradients(self, xp: Namespace, wanted: Sequence[bool], _: None, grad: Tensor) -> Gradients:
         dtype, for_y, for_y_grad = self.y.dtype, None, None
         if wanted[0]:
-            y, y_grad, weight = (kept(xp, each, self.mask) for each in (self.y, self.y_grad, grad))
-            for_y = weight * centred(xp, y_grad, y, self.axis)
+            y, y_grad, weight = (
+                cleared(xp, each, self.mask) for each in (self.y, self.y_grad, grad)
+            )
+            for_y = weight * minus_mean(xp, y_grad, y, self.axis)
             for_y = xp.astype(for_y - y_grad * xp.sum(weight * y, self.axis), dtype)
         if wanted[1]:  # The Jacobian of a softmax is symmetric.
             grad = xp.astype(grad, dtype)
@@ -164,10 +166,43 @@ class LogsumexpGrad(Operation):
         return (spec_of(self.x),)
 
     def gradients(self, xp: Namespace, wanted: Sequence[bool], _: None, grad: Tensor) -> Gradients:
-        x = kept(xp, self.x, None)
-        absent = either(self.mask, x == -math.inf)
-        p, grad = xp.call(Softmax(x, absent, self.axis, x.dtype)), kept(xp, grad, absent)
+        x = cleared(xp, self.x, None)
+        absent = mask_union(self.mask, x == -math.inf)
+        p, grad = xp.call(Softmax(x, absent, self.axis, x.dtype)), cleared(xp, grad, absent)
         for_x = None
         if wanted[0]:
             for_x = xp.call(SoftmaxGrad(p, grad * self.y_grad, absent, self.axis, self.x.dtype))
         return for_x, xp.sum(p * grad, self.axis) if wanted[1] else None
+
+
+def merge_axes(
+    xp: Namespace, x: Tensor, mask: Tensor | None, axes: Sequence[int]
+) -> tuple[Tensor, Tensor | None, int]:
+    """The arguments of a `Logsumexp` over these rising axes, which become one at the first.
+
+    Reducing them in turn would round between them, and so share out a large maximum unevenly.
+    """
+    first, rank = axes[0], len(x.shape)
+    if len(axes) == 1:
+        return x, mask, first
+    order = [*range(first), *axes, *(k for k in range(first, rank) if k not in axes)]
+
+    def merged(tensor: Tensor) -> Tensor:
+        own = (*[1] * (rank - len(tensor.shape)), *tensor.shape)
+        if len(own) > rank or any(a != 1 and a != b for a, b in zip(own, x.shape, strict=True)):
+            raise ValueError(
+                f"logsumexp: mask has shape {tuple(tensor.shape)}; "
+                f"it must broadcast to {tuple(x.shape)}"
+            )
+        shape = [x.shape[k] if k in axes else own[k] for k in range(rank)]
+        extents = [shape[k] for k in order]
+        extents[first : first + len(axes)] = [math.prod([shape[k] for k in axes])]
+        return xp.permute(xp.broadcast_to(tensor.reshape(own), shape), order).reshape(extents)
+
+    return merged(x), None if mask is None else merged(mask), first
+
+
+def reduced_shape(shape: Shape, axes: Sequence[int], keepdims: bool) -> list[int]:
+    return [
+        1 if k in axes else extent for k, extent in enumerate(shape) if keepdims or k not in axes
+    ]

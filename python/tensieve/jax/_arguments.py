@@ -71,6 +71,8 @@ def as_update(operation: str, x: jax.Array, source: ArrayLike) -> jax.Array:
 
 
 def as_axis(operation: str, axis: int, rank: int) -> int:
+    if not hasattr(axis, "__index__"):
+        raise TypeError(f"{operation}: axis is {axis!r}; it must be one integer")
     if not -rank <= operator.index(axis) < rank:
         raise ValueError(f"{operation}: axis is {axis}; it must be in [{-rank}, {rank})")
     return operator.index(axis) % rank

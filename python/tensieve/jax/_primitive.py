@@ -136,6 +136,7 @@ class _Primitive:
 
     def result_specs(self, operands: Sequence[Any], call: Call) -> list[Spec | None]:
         rank = call.batch_rank
+        operands = [each if hasattr(each, "shape") else jax.typeof(each) for each in operands]
         batch = jnp.broadcast_shapes(*(each.shape[:rank] for each in operands))
         example = call.fill(Spec(each.shape[rank:], each.dtype) for each in operands)
         specs = self.results(example, call.options)
@@ -170,6 +171,9 @@ class _Primitive:
         if all(each is None for each in _zeros_as_none(cotangents)):
             return [None] * len(operands)
         rank, unknown = call.batch_rank, list(map(ad.is_undefined_primal, operands))
+        operands = tuple(
+            each if ad.is_undefined_primal(each) else jnp.asarray(each) for each in operands
+        )
         types = [each.aval if ad.is_undefined_primal(each) else each for each in operands]
         slots = call.fill(
             Spec(each.shape[rank:], each.dtype) if is_unknown else each
@@ -214,6 +218,7 @@ class OperationPrimitive(_Primitive):
 
     def jvp(self, slots: Slots, tangents: Slots, results: Slots, call: Call) -> Slots:
         kind, rank = self.kind, call.batch_rank
+        slots = [jnp.asarray(slot) if _is_array(slot) else slot for slot in slots]
         tangents = tangents[: len(kind.sources)]
         if all(tangent is None for tangent in tangents):
             return [None] * len(results)
@@ -300,6 +305,7 @@ class _Jax:
     broadcast_shapes = staticmethod(jnp.broadcast_shapes)
     broadcast_to = staticmethod(jnp.broadcast_to)
     call = staticmethod(call)
+    permute = staticmethod(jnp.transpose)
     detach = staticmethod(jax.lax.stop_gradient)
     exp = staticmethod(jnp.exp)
 

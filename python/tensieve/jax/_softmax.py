@@ -119,9 +119,8 @@ def _logsumexp(
     if len(set(reduced)) != len(reduced):
         raise ValueError(f"{name}: axis is {axes}; it must name each axis at most once")
     mask = _left_out(name, where, mask, a.shape)
-    if not reduced:  # Each element is a row of its own.
-        y: jax.Array = call(ops.Logsumexp(a[None], None if mask is None else mask[None], 0))[0]
-        return y
-    for axis in sorted(reduced, reverse=True):  # One axis after another copies nothing.
-        a, mask = call(ops.Logsumexp(a, mask, axis)), None
-    return a if keepdims else a.squeeze(reduced)
+    if reduced:
+        y: jax.Array = call(ops.Logsumexp(*ops.merge_axes(JAX, a, mask, sorted(reduced))))
+    else:  # Each element is a row of its own.
+        y = call(ops.Logsumexp(a[None], None if mask is None else mask[None], 0))
+    return y.reshape(ops.reduced_shape(a.shape, reduced, keepdims))

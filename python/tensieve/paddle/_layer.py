@@ -102,7 +102,9 @@ class _Recording:
             recorded = [recorded] if isinstance(recorded, Tensor) else recorded
             views = (_handed_out(each, self.context) for each in recorded)
             pairs = zip(results, self.is_output, strict=True)
-            return [next(views) if is_output else each for each, is_output in pairs]
+            results = [next(views) if is_output else each for each, is_output in pairs]
+        self.last_result = None if results[-1] is None else weakref.ref(results[-1])
+        return results
 
     def forward(self, saved: list[Any], outputs: list[Tensor], ctx: Any) -> Any:
         # A layer does not check that its saved tensors stay as they are.
@@ -150,7 +152,13 @@ class _Recording:
         return list(map(partial(self.owned, output_grads), needed, self.input_specs))
 
     def recorded_again(self, saved: list[Any]) -> Tensor:
-        """The saved result as a function of the sources, for a second derivative."""
+        """The saved result as a function of the sources, for a second derivative.
+
+        That is the user's own tensor while it lives, so that its hooks and `paddle.grad` see this.
+        """
+        held = None if self.last_result is None else self.last_result()
+        if held is not None and not held.stop_gradient and held.data_ptr() == saved[-1].data_ptr():
+            return held
         results = [*[None] * (self.kind.result_count - 1), saved[-1].detach()]
         again = _Recording(self.kind, self.outline, self.wanted)
         result: Tensor = again.attach(self.places, saved[:-1], results)[-1]
@@ -180,6 +188,7 @@ class _Paddle:
     integer = paddle.int64
     astype = staticmethod(cast)
     call = staticmethod(call)
+    permute = staticmethod(paddle.transpose)
     detach = staticmethod(Tensor.detach)
     exp = staticmethod(paddle.exp)
 

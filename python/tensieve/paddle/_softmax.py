@@ -8,11 +8,11 @@ from paddle import Tensor
 
 from .._frameworks import paddle_compat as compat
 from .._ops.log_prob import TargetLogProb
-from .._ops.softmax import LogSoftmax, Logsumexp, Softmax
+from .._ops.softmax import LogSoftmax, Logsumexp, Softmax, merge_axes, reduced_shape
 from .._options import by_value
 from .._types import LogProbs
 from ._amp import amp_types, cast, is_narrow
-from ._layer import call
+from ._layer import PADDLE, call
 from ._rules import check_axis, check_optional_tensors, check_tensors, dynamic, refuse_gradient
 
 
@@ -78,14 +78,13 @@ def logsumexp(
     """
     check_tensors("logsumexp", x=x)
     check_optional_tensors("logsumexp", mask=mask)
-    result = x if x.ndim else x.reshape([1])
+    rows = x if x.ndim else x.reshape([1])
     given = [] if axis is None else axis if isinstance(axis, Sequence) else [axis]
-    axes = [check_axis("logsumexp", each, result.ndim) for each in given or range(result.ndim)]
+    axes = [check_axis("logsumexp", each, rows.ndim) for each in given or range(rows.ndim)]
     if len(set(axes)) != len(axes):
         raise ValueError(f"logsumexp: axis is {axis}; it must name each axis at most once")
-    for each in sorted(axes, reverse=True):  # One axis after another copies nothing.
-        result, mask = call(Logsumexp(result, mask, each)), None
-    return result if keepdim and x.ndim else result.squeeze(axes)
+    result = call(Logsumexp(*merge_axes(PADDLE, rows, mask, sorted(axes))))
+    return result.reshape(reduced_shape(x.shape, axes, keepdim))
 
 
 @dynamic

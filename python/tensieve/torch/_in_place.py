@@ -71,6 +71,8 @@ class InPlaceOperator(Operator):
         """False, with nothing written, where PyTorch has to do the writing."""
         call, sources, x = self._kind(*arguments), arguments[: self._source_count], arguments[0]
         is_recorded = records(sources)
+        if is_recorded and x.is_inference():
+            raise RuntimeError(f"{self._kind.name}_: an inference tensor cannot record a write")
         if _is_lazy(x) or (is_recorded and not compat.may_record_overwrite(x)):
             return False
         try:

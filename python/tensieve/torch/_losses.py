@@ -61,7 +61,7 @@ def target_log_prob(
     per_row: Tensor | None
     if isinstance(temperature, Tensor):
         if temperature.requires_grad and torch.is_grad_enabled():
-            raise RuntimeError(f"{NO_TEMPERATURE_GRADIENT}; detach it")
+            raise RuntimeError(NO_TEMPERATURE_GRADIENT)
         per_row, number = temperature, 1
     else:
         per_row, number = None, by_value("target_log_prob", "temperature", temperature)

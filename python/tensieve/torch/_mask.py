@@ -72,7 +72,8 @@ def masked_select_padded(
     tensor, number = split_value(name, fill_value, input)
     values, count = _SELECT_PADDED(input, mask, size, number)
     if tensor is not None:
-        values = _FILL(values, tensor, torch.arange(size, device=count.device) >= count, 0)
+        is_padding = torch.ones_like(values, dtype=torch.int64).cumsum(0) > count
+        values = _FILL(values, tensor, is_padding, 0)
     return values, count
 
 

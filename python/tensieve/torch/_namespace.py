@@ -21,6 +21,7 @@ class _Torch:
     broadcast_shapes = staticmethod(torch.broadcast_shapes)
     broadcast_to = staticmethod(Tensor.expand)
     sum_to = staticmethod(Tensor.sum_to_size)
+    permute = staticmethod(torch.permute)
     detach = staticmethod(torch.detach)
     exp = staticmethod(torch.exp)
 

@@ -9,7 +9,9 @@ from typing import Any, TypeAlias
 import torch
 from torch import Tensor
 
+from .._options import by_value
 from ._errors import BadScalarError, BadTypeError, BadValueError
+from ._modes import records
 from ._overlap import refuse_self_overlap
 
 Number: TypeAlias = bool | int | float | complex
@@ -82,7 +84,7 @@ def split_value(name: str, value: Tensor | Number, input: Tensor) -> tuple[Tenso
     if not isinstance(value, Tensor):
         if not (isinstance(value, _NUMBERS) or hasattr(value, "item")):
             raise BadTypeError(f"{name}: expected a number, but got {type(value).__name__}")
-        return None, value
+        return None, by_value(name, "value", value)
     if value.ndim != 0:
         raise BadValueError(
             f"{name} only supports a 0-dimensional value tensor, but got tensor with "
@@ -113,7 +115,7 @@ def join_value(name: str, call: Any) -> None:
 def check_out(name: str, out: Tensor, *inputs: object, apart: bool = False) -> None:
     """With `apart`, `out` may not be one of the inputs."""
     tensors = [each for each in (out, *inputs) if isinstance(each, Tensor)]
-    if torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors):
+    if records(tensors):
         raise RuntimeError(f"{name}: out= records no gradient, but an argument requires one")
     refuse_self_overlap(out, name, "out")
     if apart and any(out is each for each in inputs):

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor
+from torch.compiler import is_dynamo_compiling
 
 from .._ops.log_prob import TargetLogProb
 from .._types import LogProbs
@@ -42,8 +43,23 @@ def sharded_log_prob(
     """
     scores: Any = _Scores
     log_prob, entropy, stats = scores.apply(*arguments, shard, overwritten)
-    differentiable: Any = _Stats
-    return LogProbs(log_prob, entropy, differentiable.apply(*arguments, shard, stats.detach()))
+    if is_dynamo_compiling():
+        compiled_stats: Any = _CompiledStats
+        stats = compiled_stats.apply(*arguments, shard, stats.detach())
+    return LogProbs(log_prob, entropy, stats)
+
+
+def _stats_gradient(
+    call: TargetLogProb, stats: Tensor, grad: Tensor, group: ProcessGroup
+) -> Tensor:
+    if torch.is_grad_enabled():
+        raise NotImplementedError("target_log_prob has no second derivative for a shard")
+
+    def sum_over_shards(count: Tensor) -> Tensor:
+        return _all_gather({"count": count}, count.dtype, group)["count"].sum(0)
+
+    logits_grad: Tensor = call.stats_gradient(TORCH, stats, grad, sum_over_shards)
+    return logits_grad
 
 
 class _Scores(torch.autograd.Function):
@@ -54,29 +70,42 @@ class _Scores(torch.autograd.Function):
         *arguments, shard, overwritten = inputs
         (log_prob, entropy, stats), unscored = _merged_results(TargetLogProb(*arguments), shard)
         ctx.save_for_backward(*arguments[:4], stats, unscored, overwritten)
-        ctx.options, ctx.vocab_start = tuple(arguments[4:]), shard.vocab_start
-        ctx.mark_non_differentiable(stats)
-        if not torch.compiler.is_dynamo_compiling():
+        ctx.options, ctx.vocab_start, ctx.group = (
+            tuple(arguments[4:]),
+            shard.vocab_start,
+            shard.group,
+        )
+        if is_dynamo_compiling():
+            ctx.mark_non_differentiable(stats)
+        else:
             ctx.set_materialize_grads(False)
         return log_prob, entropy, stats
 
     @staticmethod
-    def backward(ctx: Any, log_prob_grad: Any, entropy_grad: Any, _: None) -> Any:
+    def backward(ctx: Any, log_prob_grad: Any, entropy_grad: Any, stats_grad: Any) -> Any:
         *tensors, stats, unscored, overwritten = ctx.saved_tensors
         if log_prob_grad is not None:
             log_prob_grad = log_prob_grad.masked_fill(unscored, 0)
         call = TargetLogProb(*tensors, *ctx.options)
+        of_stats = None
+        if stats_grad is not None and not is_dynamo_compiling():
+            of_stats = _stats_gradient(call, stats, stats_grad, ctx.group)
         arguments = call.gradient_arguments(
             TORCH, stats, log_prob_grad, entropy_grad, ctx.vocab_start
         )
         logits_grad = LOG_PROB_GRAD(*arguments)
+        if of_stats is not None:
+            logits_grad = (of_stats + logits_grad).to(logits_grad.dtype)
         if overwritten is not None and not torch.is_grad_enabled():
             torch.autograd.graph.increment_version(overwritten)  # A DTensor counts its own.
         return logits_grad, *[None] * 9
 
 
-class _Stats(torch.autograd.Function):
-    """Gives `stats` their gradient, apart from `_Scores` so that only their use communicates."""
+class _CompiledStats(torch.autograd.Function):
+    """Gives `stats` their gradient when compiled.
+
+    There `_Scores` would be given zeros for unused `stats`, and so would always communicate.
+    """
 
     @staticmethod
     def forward(ctx: Any, *inputs: Any) -> Tensor:
@@ -88,16 +117,9 @@ class _Stats(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> Any:
-        if torch.is_grad_enabled():
-            raise NotImplementedError("target_log_prob has no second derivative for a shard")
         *tensors, stats = ctx.saved_tensors
-
-        def sum_over_shards(count: Tensor) -> Tensor:
-            return _all_gather({"count": count}, count.dtype, ctx.group)["count"].sum(0)
-
         call = TargetLogProb(*tensors, *ctx.options)
-        logits_grad = call.stats_gradient(TORCH, stats, grad, sum_over_shards)
-        return logits_grad.to(call.logits.dtype), *[None] * 9
+        return _stats_gradient(call, stats, grad, ctx.group).to(call.logits.dtype), *[None] * 9
 
 
 def _merged_results(call: TargetLogProb, shard: Shard) -> tuple[LogProbs[Tensor], Tensor | None]:

@@ -29,7 +29,7 @@ def _stock_softmax(x: Tensor, mask: Tensor | None, dim: int, dtype: torch.dtype)
 
 
 def _stock_logsumexp(x: Tensor, mask: Tensor | None, dim: int) -> Tensor:
-    x = _filled(ops.kept(TORCH, x, None), mask, -math.inf)
+    x = _filled(ops.cleared(TORCH, x, None), mask, -math.inf)
     is_empty = (x == -math.inf).all(dim, keepdim=True)  # PyTorch's derivative would be NaN.
     return x.masked_fill(is_empty, 0).logsumexp(dim, True).masked_fill(is_empty, -math.inf)
 
@@ -37,19 +37,19 @@ def _stock_logsumexp(x: Tensor, mask: Tensor | None, dim: int) -> Tensor:
 def _stock_log_softmax_grad(
     y: Tensor, grad: Tensor, mask: Tensor | None, dim: int, dtype: torch.dtype
 ) -> Tensor:
-    grad = ops.kept(TORCH, grad, mask)
+    grad = ops.cleared(TORCH, grad, mask)
     return _filled(grad - y.to(grad.dtype).exp() * grad.sum(dim, True), mask, 0).to(dtype)
 
 
 def _stock_softmax_grad(
     y: Tensor, grad: Tensor, mask: Tensor | None, dim: int, dtype: torch.dtype
 ) -> Tensor:
-    y, grad = ops.kept(TORCH, y, mask), ops.kept(TORCH, grad, mask)
-    return _filled(y * ops.centred(TORCH, grad, y, dim), mask, 0).to(dtype)
+    y, grad = ops.cleared(TORCH, y, mask), ops.cleared(TORCH, grad, mask)
+    return _filled(y * ops.minus_mean(TORCH, grad, y, dim), mask, 0).to(dtype)
 
 
 def _stock_logsumexp_grad(x: Tensor, grad: Tensor, mask: Tensor | None, dim: int) -> Tensor:
-    absent = ops.either(mask, x == -math.inf)
+    absent = ops.mask_union(mask, x == -math.inf)
     return _filled(_stock_softmax(x, absent, dim, grad.dtype) * grad, absent, 0).to(x.dtype)
 
 
@@ -142,7 +142,7 @@ def logsumexp(
     if not (input.is_floating_point() or input.is_complex()):
         check_storage(name, input)
         input = input.to(torch.get_default_dtype())
-    result = input if input.ndim else input[None]
-    for axis in reversed(axes or [0]):  # One axis after another copies nothing.
-        result, mask = _LOGSUMEXP(result, mask, axis), None
-    return deliver(name, result if keepdim and input.ndim else result.squeeze(axes or 0), out)
+    result = _LOGSUMEXP(
+        *ops.merge_axes(TORCH, input if input.ndim else input[None], mask, axes or [0])
+    )
+    return deliver(name, result.reshape(ops.reduced_shape(input.shape, axes, keepdim)), out)
