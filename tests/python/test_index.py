@@ -180,6 +180,16 @@ def test_a_plan_is_a_snapshot_with_its_own_rule(kind):
     kind.check(tensieve.index_select(x, plan), [5, 5])
 
 
+@pytest.mark.parametrize("size", [4, 1000])
+def test_every_byte_of_a_plan_is_written(kind, size):
+    index = kind.put([2, 0, -1, 3, 0])
+    plans = [tensieve.index_plan(index, size, negative="skip") for _ in range(2)]
+    for plan, stale in zip(plans, (0, 255), strict=True):
+        tensieve.fill(plan.data, stale)
+        tensieve.index_plan(index, size, negative="skip", out=plan)
+    kind.check(plans[0].data, kind.get(plans[1].data))
+
+
 def test_a_plan_fits_one_size(kind):
     index = kind.put([2, 0])
     plan = tensieve.index_plan(index, 3)

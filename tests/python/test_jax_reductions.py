@@ -35,17 +35,29 @@ def test_values_and_derivatives_in_both_modes(name):
 
 
 @pytest.mark.parametrize("name", ["sum-gathered-(7,)", "min", "dot", "softmax"])
-def test_vmap_over_the_first_tensor_and_over_an_index(name):
+@pytest.mark.parametrize("planned", [False, True])
+def test_vmap_over_the_first_tensor_and_over_an_index(name, planned):
     x, *others = (each.astype("float32") for each in floats(name))
 
     def loss(x, index):
-        plan = tj.index_plan(index, 4, **SKIP)
-        return jnp.sin(CASES[name][0](tj, plan, SOURCE, x, *others)).sum()
+        groups = tj.index_plan(index, 4, **SKIP) if planned else index
+        return jnp.sin(CASES[name][0](tj, groups, SOURCE, x, *others)).sum()
 
     step = jax.jit(jax.value_and_grad(loss))
     examples = [(x, INDEX), (2 * x, INDEX[::-1])]
     expected = jax.tree.map(lambda *parts: jnp.stack(parts), *(step(*each) for each in examples))
     assert_close(jax.vmap(step)(*map(np.stack, zip(*examples, strict=True))), expected)
+
+
+@pytest.mark.parametrize("reduce", ["max", "logsumexp"])
+def test_a_skipped_term_with_an_infinite_weight_has_no_curvature(reduce):
+    def hessian(last):
+        weight = jnp.array([1, 2, last])
+        return jax.hessian(
+            lambda x: tj.aggregate(x, [0, 0, -1], 1, reduce, weight=weight, **SKIP).sum() ** 2
+        )(jnp.arange(3.0))
+
+    np.testing.assert_array_equal(hessian(np.inf), hessian(1.0))
 
 
 def test_a_plan_from_offsets_and_the_positions():

@@ -23,6 +23,12 @@ __device__ int64_t segment_start(const Grouping &grouping, const Key *keys, int6
   return segment + first_not_below<Key>(keys + segment, grouping.count - segment, key + 1);
 }
 
+// Clears the rest of an array's last vector, so that equal indices give equal bytes.
+template <typename Key> __device__ void clear_padding(Integers array, int64_t length) {
+  for (int64_t i = length; i % (kArrayAlignment / sizeof(Key)) != 0; i++)
+    array.set(i, 0);
+}
+
 // A thread finds one segment's start, or one end of a mark.
 template <typename Key>
 __global__ void __launch_bounds__(kThreads)
@@ -31,7 +37,12 @@ __global__ void __launch_bounds__(kThreads)
   if (needed && !*needed) return;
   const Key *keys = static_cast<const Key *>(grouping.keys.data);
   const int64_t mark_ends = 2 * grouping.mark_count();
-  if (thread_number() == 0) *grouping.header = {grouping.count, grouping.size};
+  if (thread_number() == 0) {
+    *grouping.header = {grouping.count, grouping.size};
+    clear_padding<Key>(grouping.snapshot, grouping.count);
+    clear_padding<Key>(grouping.starts, grouping.segments() + 1);
+    clear_padding<Key>(grouping.marks, mark_ends);
+  }
   for (int64_t i = thread_number(); i <= mark_ends + grouping.segments(); i += thread_count()) {
     if (i < mark_ends) {
       const Key key = keys[i / 2 * kRun] + static_cast<Key>(i % 2);

@@ -48,7 +48,8 @@ class _Terms(Operation):
 
     @property
     def terms(self) -> int:
-        return self.index.shape[0] if self.count is None else self.count
+        # Under JAX's vmap, the batch's axes come first.
+        return self.index.shape[-1] if self.count is None else self.count
 
     @property
     def indexing(self) -> tuple[Any, ...]:
@@ -164,6 +165,10 @@ class _AggregateGradient(_Terms):
         options = (self.reduce, self.axis, self.negative)
         ones = xp.zeros(g.shape, g) + 1
         share = xp.call(AggregateGrad(ones, terms, None, self.positions, *ungathered, *options))
+        # A term that does not count may have an infinite factor, which must not meet a zero.
+        weight = xp.masked_fill(weight + xp.zeros(share.shape, share), share == 0, 0)
+        if rows is not None:
+            rows = xp.masked_fill(rows, share == 0, 0)
         step = (
             gathered(x_step) * weight
             if weight_step is None
@@ -187,7 +192,7 @@ class _AggregateGradient(_Terms):
                 if self.source_index is not None:
                     found[1] = xp.call(IndexSelectGrad(found[1], *by_source, self.source_size))
             if wanted[2]:
-                found[2] = curvature if terms is None else curvature * cleared(xp, rows, share == 0)
+                found[2] = curvature if terms is None else curvature * rows
                 if x_step is not None:
                     found[2] = found[2] + share * g * gathered(x_step)
         pairs = zip(found, self.arguments, strict=False)
