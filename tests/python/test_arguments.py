@@ -90,11 +90,12 @@ def test_nothing_leaks(call):
 
     tracemalloc.start()
     try:
-        (counts, memory), (later_counts, later_memory) = repeat(), repeat()
+        counts, memory = zip(*(repeat() for _ in range(4)), strict=True)
     finally:
         tracemalloc.stop()
-    assert later_counts == counts
-    assert later_memory - memory < 200 * 16
+    assert counts[-1] == counts[0]
+    # A leak grows in every round, while the test runner's own threads allocate only now and then.
+    assert min(np.diff(memory)) < 200 * 16
 
 
 @pytest.mark.parametrize(

@@ -90,7 +90,7 @@ static void merge_states(const tile *part, state into, state more) {
   for (int64_t column = 0; *more.count > 0 && column < part->columns; column++)
     take(part->plan, into, column, ((const uint64_t *)more.values)[column],
          is_sum(part->plan) ? 0 : ((const int64_t *)more.extras)[column]);
-  *into.count += *more.count;
+  merge_counts(into, more);
 }
 
 static void finish_state(const tile *part, state total, int64_t group) {

@@ -187,7 +187,7 @@ static void merge_states(const tile *part, state into, state more) {
       store_dense(REAL_DTYPE, sums, sum, lanes);
     }
   }
-  *into.count += *more.count;
+  merge_counts(into, more);
 }
 
 static void finish_state(const tile *part, state total, int64_t group) {
