@@ -24,7 +24,8 @@ __device__ int64_t segment_start(const Grouping &grouping, const Key *keys, int6
 }
 
 // Clears the rest of an array's last vector, so that equal indices give equal bytes.
-template <typename Key> __device__ void clear_padding(Integers array, int64_t length) {
+template <typename Key>
+__device__ void clear_padding(Integers array, int64_t length) {
   for (int64_t i = length; i % (kArrayAlignment / sizeof(Key)) != 0; i++)
     array.set(i, 0);
 }
