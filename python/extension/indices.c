@@ -75,8 +75,7 @@ static void replace_view(py_operand *operand, const DLTensor *tensor) {
 
 /* Gives `operand` the values of `array`, which it drops, on the call's device. */
 static void take_values(py_call *call, int parameter, PyObject *array, py_operand *operand) {
-  py_operand values;
-  values.owner = NULL;
+  py_operand values = {0};
   if (!call->failed && !(array && py_export(array, &values))) py_blame(call, parameter);
   py_keep(call, array);
   if (values.owner) py_keep(call, values.owner);
