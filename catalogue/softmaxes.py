@@ -55,6 +55,18 @@ def _sample_backward(draw, forward):
     return {"y": y, "y_grad": grad, "axis": axis, "mask": mask, "dtype": dtype}
 
 
+def _forward_operation(reference, peers):
+    benchmark = Benchmark(
+        arguments=lambda w: {"x": w.x, "axis": w.axis}, floor=lambda x: 2 * x.nbytes, peers=peers
+    )
+    return Operation(
+        reference,
+        example=lambda e: {"x": e.x, "mask": e.mask},
+        sample=_sample_forward,
+        benchmarks=[benchmark],
+    )
+
+
 def _numpy_wide(x):
     return x.astype(np.float32) if x.itemsize == 2 else x
 
@@ -81,22 +93,14 @@ def _jax_log_softmax(jax, x, axis):
     return jax.nn.log_softmax(x.astype("float32"), axis).astype(x.dtype)
 
 
-LOG_SOFTMAX = Operation(
+LOG_SOFTMAX = _forward_operation(
     log_softmax,
-    example=lambda e: {"x": e.x, "mask": e.mask},
-    sample=_sample_forward,
-    benchmarks=[
-        Benchmark(
-            arguments=lambda w: {"x": w.x, "axis": w.axis},
-            floor=lambda x: 2 * x.nbytes,
-            peers={
-                "eager": [lambda x, axis: x.log_softmax(axis)],
-                "numpy": [_numpy_log_softmax],
-                "jax": [_jax_log_softmax],
-                "paddle": [lambda paddle, x, axis: paddle.nn.functional.log_softmax(x, axis)],
-            },
-        )
-    ],
+    peers={
+        "eager": [lambda x, axis: x.log_softmax(axis)],
+        "numpy": [_numpy_log_softmax],
+        "jax": [_jax_log_softmax],
+        "paddle": [lambda paddle, x, axis: paddle.nn.functional.log_softmax(x, axis)],
+    },
 )
 
 
@@ -179,22 +183,14 @@ def _jax_softmax(jax, x, axis):
     return jax.nn.softmax(x.astype("float32"), axis).astype(x.dtype)
 
 
-SOFTMAX = Operation(
+SOFTMAX = _forward_operation(
     softmax,
-    example=lambda e: {"x": e.x, "mask": e.mask},
-    sample=_sample_forward,
-    benchmarks=[
-        Benchmark(
-            arguments=lambda w: {"x": w.x, "axis": w.axis},
-            floor=lambda x: 2 * x.nbytes,
-            peers={
-                "eager": [lambda x, axis: x.softmax(axis)],
-                "numpy": [_numpy_softmax],
-                "jax": [_jax_softmax],
-                "paddle": [lambda paddle, x, axis: paddle.nn.functional.softmax(x, axis)],
-            },
-        )
-    ],
+    peers={
+        "eager": [lambda x, axis: x.softmax(axis)],
+        "numpy": [_numpy_softmax],
+        "jax": [_jax_softmax],
+        "paddle": [lambda paddle, x, axis: paddle.nn.functional.softmax(x, axis)],
+    },
 )
 
 
