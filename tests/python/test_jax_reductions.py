@@ -60,6 +60,21 @@ def test_a_skipped_term_with_an_infinite_weight_has_no_curvature(reduce):
     np.testing.assert_array_equal(hessian(np.inf), hessian(1.0))
 
 
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda x, index: tj.aggregate(x, index, 2),
+        lambda x, index: tj.aggregate(x, [0, 1], 2, source_index=index),
+        lambda x, index: tj.index_select(x, index),
+        lambda x, index: tj.index_plan(index, 2),
+        lambda x, index: tj.target_log_prob(x, index),
+    ],
+)
+def test_a_numpy_index_does_not_lose_its_high_bits(call):
+    with pytest.raises(ValueError, match="do not fit int32"):
+        call(jnp.ones((2, 2)), np.array([0, 2**32]))
+
+
 def test_a_plan_from_offsets_and_the_positions():
     plan = tj.index_plan_from_offsets([0, 2, 2, 3], 3)
     values, positions = tj.aggregate(

@@ -2,11 +2,12 @@
 
 import operator
 from collections.abc import Callable
-from functools import cache
+from functools import cache, wraps
 from typing import Any, TypeVar, cast
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.typing import ArrayLike
 
 from .._devices import kernels
@@ -15,11 +16,29 @@ from .._ops import Shape
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 
+def check_integers_fit(operation: str, *arguments: object) -> None:
+    """Without its 64-bit mode, JAX would silently drop the high bits of NumPy's integers."""
+    for each in arguments:
+        if isinstance(each, (np.ndarray, np.integer)) and each.dtype.kind in "iu" and each.size:
+            limits = np.iinfo(jax.dtypes.canonicalize_dtype(each.dtype))
+            if limits.dtype != each.dtype and (each.min() < limits.min or each.max() > limits.max):
+                raise ValueError(
+                    f"{operation}: an array's values do not fit {limits.dtype}; set jax_enable_x64"
+                )
+
+
 def compiled(*static: str) -> Callable[[_Function], _Function]:
     """`jax.jit`, so that the reshapes around an eager call copy nothing."""
 
     def decorate(function: _Function) -> _Function:
-        return cast(_Function, jax.jit(function, static_argnames=static, inline=True))
+        jitted = jax.jit(function, static_argnames=static, inline=True)
+
+        @wraps(function)
+        def checked(*arguments: Any, **options: Any) -> Any:
+            check_integers_fit(function.__name__.lstrip("_"), *arguments, *options.values())
+            return jitted(*arguments, **options)
+
+        return cast(_Function, checked)
 
     return decorate
 
