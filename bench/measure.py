@@ -22,7 +22,7 @@ OURS = "tensieve"
 # Peers promise less, and some round at each step: only a miss beyond this share is remarked on.
 PEER_MISS = 0.02
 # A form that would take longer than this for one call is not run.
-HOPELESS_SECONDS = 10
+HOPELESS_SECONDS = {"cpu": 10, "cuda": 1}
 SLIVERS = (256, 32)
 LEAST_PROBED_ELEMENTS = 1 << 24
 
@@ -70,20 +70,32 @@ def checked_call(
 
 
 def _sliver_seconds(peer: Contestant, form: Form, op: str, sliver: Inputs) -> float:
+    """The time of a call with its set-up, though not with a compilation."""
     sliver.named_by(form, op, **peer.modules)
+    compiled = peer.bind(form, op, sliver) if peer.compiles else None
 
     def once() -> float:
         start = time.perf_counter()
-        peer.wait(peer.bind(form, op, sliver)())
+        peer.wait((compiled or peer.bind(form, op, sliver))())
         return time.perf_counter() - start
 
     return min(once(), once())  # the first may load code
 
 
+def _may_be_hopeless(peer: Contestant, inputs: Inputs) -> bool:
+    """A compiler is slow to probe, and has one known cliff.
+
+    On a GPU it adds 16-bit floats by compare-and-swap, which takes seconds under skewed indices.
+    """
+    workload = inputs.workload
+    contended = inputs.device == "cuda" and inputs.dtype.itemsize == 2 and workload.index == "zipf"
+    return contended or (not peer.compiles and math.prod(workload.shape) >= LEAST_PROBED_ELEMENTS)
+
+
 def _foreseen_seconds(peer: Contestant, form: Form, op: str, inputs: Inputs) -> float:
     """A call cannot be interrupted, so a form first runs on growing slivers of a large workload."""
     workload = inputs.workload
-    if peer.compiles or math.prod(workload.shape) < LEAST_PROBED_ELEMENTS:
+    if not _may_be_hopeless(peer, inputs):
         return 0
     foreseen, last_length, last_seconds = 0.0, 0, 0.0
     for divisor in SLIVERS:
@@ -92,7 +104,8 @@ def _foreseen_seconds(peer: Contestant, form: Form, op: str, inputs: Inputs) -> 
         power = 1.0
         if 0 < last_length < length:  # the time may grow with the square of the length
             power = min(max(math.log(seconds / last_seconds, length / last_length), 1), 2)
-        if (foreseen := seconds * (workload.shape[0] / length) ** power) > HOPELESS_SECONDS:
+        foreseen = seconds * (workload.shape[0] / length) ** power
+        if foreseen > HOPELESS_SECONDS[inputs.device]:
             break
         last_length, last_seconds = length, seconds
     return foreseen
@@ -112,7 +125,8 @@ def _peer_entries(
     for form in peer.forms.get(op, ()):
         try:
             with peer.settings():
-                if (seconds := _foreseen_seconds(peer, form, op, inputs)) > HOPELESS_SECONDS:
+                seconds = _foreseen_seconds(peer, form, op, inputs)
+                if seconds > HOPELESS_SECONDS[inputs.device]:
                     row.remarks[name] = (
                         f"skipped: set-up and one call would take about {seconds:.0f} s"
                     )

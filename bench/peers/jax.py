@@ -15,6 +15,7 @@ from torch.utils.dlpack import from_dlpack
 from catalogue.entry import Form
 
 from ..contestant import Contestant, forms_of
+from ..inputs import Inputs
 from ..machine import Machine
 
 MODULES = {"jax": jax, "jnp": jnp}
@@ -41,6 +42,12 @@ class Jax(Contestant):
 
     def to_torch(self, array: Array) -> Tensor:
         return from_dlpack(array)
+
+    def bind(self, form: Form, op: str, inputs: Inputs) -> Callable[[], Any]:
+        if inputs.dtype != torch.float64:
+            return super().bind(form, op, inputs)
+        in_float64 = jax.enable_x64(True)  # or JAX would work on float32 copies, half as large
+        return in_float64(in_float64(super().bind)(form, op, inputs))
 
     def prepare(self, form: Form, arguments: list[Any]) -> Callable[[], Any]:
         static = [i for i, argument in enumerate(arguments) if not isinstance(argument, Array)]

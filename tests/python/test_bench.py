@@ -172,7 +172,7 @@ def test_a_hopeless_form_is_not_run(monkeypatch, tmp_path):
         return x.log_softmax(axis)
 
     monkeypatch.setattr(measure, "LEAST_PROBED_ELEMENTS", 0)
-    monkeypatch.setattr(measure, "HOPELESS_SECONDS", 2)
+    monkeypatch.setattr(measure, "HOPELESS_SECONDS", {"cpu": 2})
     machine = Machine("cpu", threads=1, budget=1e-4, build=tmp_path)
     peer = Contestant(machine)
     peer.forms = {"log_softmax": [slow]}
