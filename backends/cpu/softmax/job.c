@@ -6,8 +6,10 @@ enum {
   FEWEST_COLUMNS = 4,
   /* Up to this length, COLUMNS takes rows in one block. */
   SHORT_COLUMN = 32,
-  /* Longer ones go in smaller tiles, whose lines fit the L1 cache even a power of two apart. */
-  COLUMN_TILE_BYTES = 8 * GROUP_BYTES,
+  /* Lines that lie a multiple of this apart share few sets of the L1 cache, so they go in smaller
+   * tiles. */
+  ALIASING_BYTES = 2048,
+  ALIASED_TILE_BYTES = 8 * GROUP_BYTES,
   PIECES_PER_THREAD = 4,
   /* A tile's size is a multiple of this, so that each of its buffers is aligned. */
   TILE_GRAIN = 1 << 10,
@@ -55,7 +57,8 @@ static int tile_bytes_for(const job *work, int factors) {
 static int64_t block_length_for(const job *work, int real_bytes) {
   if (work->regime == ROWS) return elements_in(work->tile_bytes, real_bytes);
   if (work->regime == NARROW || work->length <= SHORT_COLUMN) return work->length;
-  return min64(work->tile_bytes, COLUMN_TILE_BYTES) /
+  const bool aliased = work->operands[X].along_row % ALIASING_BYTES == 0;
+  return min64(work->tile_bytes, aliased ? ALIASED_TILE_BYTES : TILE_BYTES) /
          min64(round_up(work->last_rows * real_bytes, CACHE_LINE), GROUP_BYTES);
 }
 

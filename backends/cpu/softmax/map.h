@@ -5,8 +5,11 @@
 #include "softmax/formula.h"
 #include "softmax/reduce.h"
 
-/* A shorter line would spend more on its ragged ends than streaming saves. */
-enum { STREAMED_LINE_BYTES = 256 };
+/* A shorter line would spend more on its ragged ends than streaming saves. Those of 16-bit floats
+ * cost more. */
+ALWAYS_INLINE bool repays_streaming(int64_t length, int width) {
+  return length * width >= (width == 2 ? 1024 : 512);
+}
 
 ALWAYS_INLINE vreal evaluate(formula kind, vreal x, vreal grad, const vreal factor[FACTORS]) {
   if (kind == TIMES) return x * factor[0];
@@ -116,11 +119,23 @@ ALWAYS_INLINE void map_line(variant v, const line *at, int64_t length, bool stre
   map_edge(v, at, end, length);
 }
 
+/* map_pair prefetches only the middle of a line. That misses much of a short, ragged one. */
+ALWAYS_INLINE void prefetch_edges(variant v, const line *at, int64_t length) {
+  const int64_t last = length * float_width(v.in) - 1;
+  if (((uintptr_t)at->x | (uintptr_t)at->out | (uintptr_t)(last + 1)) % CACHE_LINE == 0) return;
+  for (int64_t k = 0; k < 3; k++) {
+    const int64_t byte = k ? last - (k - 1) * CACHE_LINE : 0;
+    prefetch(at->x, at->x_ahead + byte);
+    if (reads_grad(v.kind)) prefetch(at->grad, at->grad_ahead + byte);
+  }
+}
+
 typedef struct mapping {
   tile part;
   const real *factors[FACTORS];
   bool varying; /* by element of a line; otherwise by line */
   bool stream, in_order;
+  bool fetches_out; /* since it is large, but its lines are too short to stream */
 } mapping;
 
 ALWAYS_INLINE void map_lines(variant v, const mapping *m) {
@@ -139,8 +154,10 @@ ALWAYS_INLINE void map_lines(variant v, const mapping *m) {
       constant[k] = splat(m->factors[k][m->varying ? 0 : number]);
       at.factors[k] = m->varying ? m->factors[k] : (const real *)&constant[k];
     }
-    if (m->stream)
-      prefetch_stream_ends(at.out, m->part.ahead[OUT], m->part.size.columns * float_width(v.out));
+    if (m->varying) prefetch_edges(v, &at, m->part.size.columns);
+    const int64_t out_bytes = m->part.size.columns * float_width(v.out);
+    if (m->stream) prefetch_stream_ends(at.out, m->part.ahead[OUT], out_bytes);
+    if (m->fetches_out) prefetch_run(at.out, m->part.ahead[OUT], out_bytes);
     map_line(v, &at, m->part.size.columns, CAN_STREAM && m->stream);
   }
 }
@@ -239,7 +256,8 @@ OUT_OF_LINE void map_tile(const mapper *task, int64_t block, vreal *buffer) {
     part->size = flattened(size);
   }
   m.varying = work->regime != ROWS;
-  m.stream = direct && work->stream && part->size.columns * out_width >= STREAMED_LINE_BYTES;
+  m.stream = direct && work->stream && repays_streaming(part->size.columns, out_width);
+  m.fetches_out = direct && work->stream && !m.stream;
   m.in_order = work->regime != COLUMNS;
   map_dense(task->kind, work, &m);
   if (!direct) ISA(copy_patch)(&out, &part->of[OUT], size, out_width, false);

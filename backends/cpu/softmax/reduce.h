@@ -98,6 +98,12 @@ ALWAYS_INLINE void reduce_columns(reduction kind, const reducer *task, const til
   const int64_t vectors = vectors_for(part->size.columns), length = part->size.rows;
   for (int64_t v = 0; v < vectors; v++)
     fold_across(kind, staged + v, vectors, length, out, v);
+  /* A line that is not aligned ends in one more cache line than the loop below prefetches. */
+  const bool ragged = ((uintptr_t)part->of[X].at | (uintptr_t)part->of[X].row_step) % CACHE_LINE;
+  for (int64_t line = 0; has_exps(kind) && ragged && line < length; line++) {
+    const upcoming next = next_line(task, part, line);
+    prefetch(next.base, next.offset + vectors * next.step - 1);
+  }
   for (int64_t v = 0; has_exps(kind) && v < vectors; v++) {
     /* The vectors within one cache line take turns at prefetching the lines of the tile. */
     upcoming next = next_line(task, part, v % (CACHE_LINE / MATH_BYTES));

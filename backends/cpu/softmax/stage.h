@@ -44,6 +44,12 @@ ALWAYS_INLINE real stage_line(staging use, source from, int64_t length, vreal *s
     for (int k = 0; k < CHAINS; k++)
       chains[k] = stage_vector(use, &from, i + k * LANES, LANES, staged, chains[k]);
   }
+  /* A line that is not aligned ends in one more cache line than the loop has prefetched. */
+  if (use == KEEP && from.ahead && (uintptr_t)from.x % CACHE_LINE) {
+    const int64_t last = length * float_width(from.dtype) - 1;
+    prefetch(from.x, from.ahead + last);
+    if (from.multiplies) prefetch(from.times, from.times_ahead + last);
+  }
   vreal all = fold_chains(chains, use != ONLY_ADD);
   for (; i + LANES <= length; i += LANES)
     all = stage_vector(use, &from, i, LANES, staged, all);
