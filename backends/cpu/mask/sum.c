@@ -29,19 +29,38 @@ ALWAYS_INLINE void select_singly(char *out, line from, int64_t begin, int64_t en
   }
 }
 
+ALWAYS_INLINE vbytes select_vector(line from, int64_t i, int width) {
+  const vu32 terms = bits_load(from.terms + i * width, VEC_BYTES);
+  return (vbytes)keep_wanted(terms, from.mask + i, from.wanted, width);
+}
+
+/* For less than a cache line of terms, which are cut out of a whole one if the line has as many. */
+ALWAYS_INLINE void select_edge(char *out, line from, int64_t begin, int64_t end, int width) {
+  if (begin == end) return;
+  const int64_t first = min64(begin, from.length - CACHE_LINE / width);
+  if (first < 0) {
+    select_singly(out, from, begin, end, width);
+    return;
+  }
+  char around[CACHE_LINE];
+  for (int byte = 0; byte < CACHE_LINE; byte += VEC_BYTES)
+    bytes_store(around + byte, select_vector(from, first + byte / width, width));
+  copy_bytes(out + begin * width, around + (begin - first) * width,
+             ((end - begin) * width) & (CACHE_LINE - 1));
+}
+
 /* Only whole cache lines are streamed. */
 ALWAYS_INLINE void select_terms(char *out, line from, bool stream, int width) {
   const int64_t begin = stream ? min64(bytes_to_line(out) / width, from.length) : 0;
   const int64_t end =
       begin + ((from.length - begin) & -((stream ? CACHE_LINE : VEC_BYTES) / width));
-  select_singly(out, from, 0, begin, width);
+  select_edge(out, from, 0, begin, width);
   for (int64_t i = begin; i < end; i += VEC_BYTES / width) {
     prefetch_next(&from, i, VEC_BYTES / width, width);
-    const vu32 terms = bits_load(from.terms + i * width, VEC_BYTES);
-    const vbytes kept = (vbytes)keep_wanted(terms, from.mask + i, from.wanted, width);
+    const vbytes kept = select_vector(from, i, width);
     stream ? bytes_stream(out + i * width, kept, true) : bytes_store(out + i * width, kept);
   }
-  select_singly(out, from, end, from.length, width);
+  select_edge(out, from, end, from.length, width);
 }
 
 /* Writes the terms that count, and zeros for the others; without terms, only zeros. */
