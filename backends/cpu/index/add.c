@@ -18,6 +18,8 @@ enum {
   /* Indices in order are used as they are if a row has at most this many bytes. Beside wider rows,
    * listing them costs little. */
   WIDEST_ROW_IN_ORDER = 256,
+  /* The fewest terms to a target, on average, that repay a table of padded sums. */
+  PADDED_TERMS = 4,
 };
 
 void ISA(copy_base)(const tsv_call *call, const addition *job) {
@@ -87,6 +89,16 @@ static bool suits_order(const addition *job) {
   return (columns == 1 || has_rows) && columns * job->width <= WIDEST_ROW_IN_ORDER;
 }
 
+/* Filling and reading the table of sums must cost little beside adding the terms. */
+static bool suits_padding(const addition *job) {
+  const tsv_index_add_plan *plan = job->plan;
+  if (plan->rank != 2 || !is_float(job->kind)) return false;
+  const int64_t count = plan->index.count, columns = plan->shape[1];
+  return columns > 1 && columns * job->width <= CACHE_LINE && stride(&plan->source, 1) == 1 &&
+         stride(&plan->source, 0) == columns && stride(&plan->out, 1) == 1 && count > RUN &&
+         count <= MOST_CARRIED_TERMS && count / PADDED_TERMS >= plan->index.size;
+}
+
 tsv_status ISA(index_add)(const tsv_call *call, const void *untyped) {
   const tsv_index_add_plan *plan = untyped;
   const tsv_dtype kind = kind_of(plan->dtype);
@@ -107,6 +119,8 @@ tsv_status ISA(index_add)(const tsv_call *call, const void *untyped) {
     ISA(add_in_order)(call, &job);
     return TSV_OK;
   }
+
+  if (suits_padding(&job)) return ISA(add_padded_rows)(call, &job);
 
   regime chosen = choose_regime(call, &job, 0);
   terms_bound bound = {0};

@@ -48,8 +48,11 @@ typedef struct term_span {
 
 ALWAYS_INLINE vu32 add_run(vu32 sums, term_span terms, tsv_dtype kind) {
   const scalar alpha = load_term(terms.alpha, sum_kind(kind));
-  for (int64_t i = 0; i < terms.count; i++, terms.at += terms.step)
+  for (int64_t i = 0; i < terms.count; i++, terms.at += terms.step) {
+    prefetch(terms.at,
+             PREFETCH_BYTES); /* each run's end is mispredicted, which stops reading ahead */
     sums = add_products(sums, alpha, load_some_terms(terms.at, terms.columns, kind), kind);
+  }
   return sums;
 }
 
@@ -76,6 +79,8 @@ ALWAYS_INLINE void add_targets(const addition *job, int64_t begin, int64_t end, 
     begin++;
   for (int64_t first = begin, stop; first < end; first = stop) {
     const uint64_t target = raw_index(&index, first);
+    if (index.is_int64)
+      prefetch((const int64_t *)index.values + first * index.step, PREFETCH_BYTES);
     for (stop = first + 1; stop < index.count && raw_index(&index, stop) == target;)
       stop++;
     if (target >= index.axis.size) continue; /* only if the index has changed */

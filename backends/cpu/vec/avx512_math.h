@@ -73,6 +73,7 @@ ALWAYS_INLINE void bits_store_first(void *to, vu32 bits, int64_t bytes) {
 ALWAYS_INLINE vu32 bits_load_half(const void *from, int64_t bytes) {
   const __mmask32 mask = (__mmask32)(((uint64_t)1 << bytes) - 1);
   if (bytes == 32) return (vu32)_mm512_zextsi256_si512(_mm256_loadu_si256(from));
+  if (bytes == 16) return (vu32)_mm512_zextsi128_si512(_mm_loadu_si128(from));
   if (bytes > 16) return (vu32)_mm512_zextsi256_si512(_mm256_maskz_loadu_epi8(mask, from));
   return (vu32)_mm512_zextsi128_si512(bytes == 4 ? _mm_loadu_si32(from)
                                                  : _mm_maskz_loadu_epi8((__mmask16)mask, from));
@@ -84,6 +85,8 @@ ALWAYS_INLINE void bits_store_half(void *to, vu32 bits, int64_t bytes) {
     _mm256_storeu_si256(to, _mm512_castsi512_si256((__m512i)bits));
   else if (bytes > 16)
     _mm256_mask_storeu_epi8(to, mask, _mm512_castsi512_si256((__m512i)bits));
+  else if (bytes == 16)
+    _mm_storeu_si128(to, _mm512_castsi512_si128((__m512i)bits));
   else if (bytes == 4)
     _mm_storeu_si32(to, _mm512_castsi512_si128((__m512i)bits));
   else
