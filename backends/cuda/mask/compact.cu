@@ -9,7 +9,7 @@ namespace tsv {
 namespace {
 
 constexpr int kMostStretches = 4;
-constexpr int kMostWarpBytes = 5120;                     // that it moves, on average
+constexpr int kMostWarpBytes = 2560;                     // that it moves, on average
 constexpr int kShortRecord = 128, kLongestRecord = 4096; // in words
 constexpr int kMostWarpWords = INT32_MAX / kLongestRecord;
 constexpr int kPaddingPerThread = 16;
@@ -22,6 +22,12 @@ constexpr int kLoadsInFlight = sizeof(T) <= sizeof(uint32_t) ? 8 : 4;
 struct Records {
   ShortDivider words;
 };
+
+// Under a sparse mask of elements, more warps hide more of the wait for the scan.
+template <typename T, typename Places>
+constexpr int kResidentBlocks = std::is_same_v<Places, RowMajor<1>> && sizeof(T) <= sizeof(uint32_t)
+                                    ? 12
+                                    : 9;
 
 struct Compaction {
   Operand x, padding;
@@ -144,7 +150,7 @@ __device__ void pack(const Compaction &job, const Places &x_places, int64_t firs
 // selected ones in shared memory. Lane i then moves entries i, i + 32 and so on of that list, so
 // the stores are coalesced and the work is in proportion to what is selected.
 template <typename T, typename Places>
-__global__ void __launch_bounds__(kSelectionThreads)
+__global__ void __launch_bounds__(kSelectionThreads, kResidentBlocks<T, Places>)
     compact_stretches(const __grid_constant__ Compaction job,
                       const __grid_constant__ Places x_places) {
   __shared__ PlaceList lists[kSelectionWarps];

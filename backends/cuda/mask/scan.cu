@@ -94,6 +94,7 @@ __global__ void __launch_bounds__(kChunkWords, 4)
 // A thread owns a chunk. Each block adds up all earlier blocks' chunks for itself, which for any
 // mask that fits in memory costs less than waiting for them.
 __global__ void __launch_bounds__(kTotalThreads) sum_chunks(Scan scan, Count count) {
+  await_previous_kernel();
   const int64_t first = int64_t{blockIdx.x} * kTotalThreads, chunk = first + threadIdx.x;
   const int64_t chunks = Scan::chunk_count(scan.elements);
   const uint32_t own = chunk < chunks ? scan.chunk_totals[chunk] : 0;
@@ -121,9 +122,10 @@ tsv_status mask_scan(const Call &call, const tsv_mask_scan_plan &plan) {
   TSV_TRY(call.launch(pack_chunks, {chunks, kChunkWords}, mask, scan, count));
   note_regime("a scan in one block", chunks == 1);
   note_regime("a scan of a strided mask", mask.rows.rank > 0 || mask.step != 1);
-  return chunks == 1 ? TSV_OK
-                     : call.launch(sum_chunks, {ceil_div(chunks, kTotalThreads), kTotalThreads},
-                                   scan, count);
+  if (chunks == 1) return TSV_OK;
+  LaunchShape summing = {ceil_div(chunks, kTotalThreads), kTotalThreads};
+  summing.early = true;
+  return call.launch(sum_chunks, summing, scan, count);
 }
 
 } // namespace tsv
