@@ -127,6 +127,7 @@ def guarded(torch, shape, value):
         pytest.param((200_000, 2), 0, 1 << 21, id="buckets"),
         pytest.param((400, 2000), 1, 4000, id="lines"),
         pytest.param((40_000, 128), 0, 200_000, id="sweeping"),
+        pytest.param((30_000, 801), 0, 70_000, id="long-rows"),
     ],
 )
 def test_an_index_that_changes_during_a_call_stays_in_bounds(cuda, table, axis, count):

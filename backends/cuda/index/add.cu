@@ -10,9 +10,6 @@ namespace tsv {
 namespace {
 
 constexpr int64_t kFewCells = 1 << 20;
-constexpr int64_t kWideRowWords = 48;
-constexpr int64_t kLeastAlignedRow = 64; // in bytes
-constexpr int64_t kManyRows = 1 << 20;
 
 // Copies all of x to out, for the regimes that visit only the destinations with an index.
 tsv_status copy_old(const Call &call, const tsv_index_add_plan &plan, int width) {
@@ -31,24 +28,11 @@ tsv_status settle_copying(const Call &call, const tsv_index_add_plan &plan, int 
   return visits_all ? TSV_OK : copy_old(call, plan, width);
 }
 
-void cut_columns(IndexAdd &add, const Slices<3> &slices, int parts) {
-  add.parts = parts;
-  add.row_bytes = slices.row_bytes();
-  add.part_bytes = ceil_div(add.row_bytes / add.word, parts) * add.word;
-  add.columns = slices.columns(add.word, parts);
+void cut_columns(IndexAdd &add, const Slices<3> &slices, int word) {
+  add.word = word;
+  add.columns = slices.columns(word);
   add.inner_columns =
       slices.inner_columns(add.columns, add.slice_strides[kSource] != 0 ? kSource : kNew);
-}
-
-// Cuts each row into the vectors of a ShiftedShare.
-void cut_shifted_columns(IndexAdd &add, int word) {
-  add.shifted = true;
-  add.out_skew = add.row_bytes >= kLeastAlignedRow ? kVectorBytes - 1 : 0;
-  add.word = kVectorBytes;
-  add.columns = {};
-  add.columns.add(ceil_div(add.row_bytes + (add.out_skew ? kVectorBytes - word : 0), kVectorBytes),
-                  {{kVectorBytes, kVectorBytes, kVectorBytes, kVectorBytes}});
-  add.inner_columns = add.columns.count;
 }
 
 IndexAdd describe(const Call &call, const tsv_index_add_plan &plan, const Slices<3> &slices) {
@@ -59,56 +43,38 @@ IndexAdd describe(const Call &call, const tsv_index_add_plan &plan, const Slices
   add.source = address(plan.source);
   add.out = address(plan.out);
   add.slice_strides = slices.strides(0);
-  add.word = slices.widest_word() == kVectorBytes && !wide ? kVectorBytes : slices.width;
+  add.row_bytes = slices.row_bytes();
   add.dtype = plan.dtype;
-  cut_columns(add, slices, 1);
+  cut_columns(add, slices,
+              slices.widest_word() == kVectorBytes && !wide ? kVectorBytes : slices.width);
   add.has_rows = add.columns.count * add.word == add.row_bytes;
   return add;
 }
 
 enum class Regime {
-  kFew,         // up to 1,024 indices, sorted by each block for itself (add_few.cu)
-  kBins,        // many 4-byte elements into a short axis (bins/)
-  kLines,       // along an axis that is consecutive in the source (add_lines.cu)
-  kCarried,     // 4-byte rows, sorted with their keys (this and the rest: add_grouped.cu)
-  kShiftedRows, // rows of floats that are not aligned to 16 bytes (add_shifted.cuh)
-  kWideRows,    // a thread sums a word from each of 2 or 4 parts of a row
-  kRows,        // a thread sums 16 bytes, or else one element, of a row
+  kFew,     // up to 1,024 indices, sorted by each block for itself (add_few.cu)
+  kBins,    // many 4-byte elements into a short axis (bins/)
+  kLines,   // along an axis that is consecutive in the source (add_lines.cu)
+  kCarried, // 4-byte rows, sorted with their keys (add_grouped.cu)
+  kGrouped, // the rest (add_grouped.cu and add_rows.cu)
 };
-
-// Whether to cut each row into 2 or 4 parts, with a thread summing one word of each, so that one
-// look-up of a position serves several loads. That leaves fewer threads, so narrow rows must be
-// many. Only a row's last part may be short.
-bool suits_parts(const IndexAdd &add) {
-  const int64_t words = add.row_bytes / add.word;
-  if (words >= kWideRowWords) return true;
-  return add.word < kVectorBytes && add.indices.count >= kManyRows &&
-         (kElementParts - 1) * ceil_div(words, kElementParts) <= words;
-}
 
 Regime pick_regime(const Call &call, const IndexAdd &add) {
   const int64_t count = add.indices.count, size = add.indices.size, columns = add.columns.count;
   if (count <= kFewIndices && count * columns <= kFewCells) return Regime::kFew;
   if (suits_bins(call, add)) return Regime::kBins;
   if (suits_lines(call, add)) return Regime::kLines;
-  if (Grouping::is_wide(count, size)) return Regime::kRows;
+  if (Grouping::is_wide(count, size)) return Regime::kGrouped;
   // For 4-byte rows, sort the values with the keys: gathering them afterwards would read 32 bytes
   // for each 4.
   if (columns == 1 && add.word == sizeof(uint32_t) && !add.indices.header) return Regime::kCarried;
-  if (is_float(add.dtype) && add.word < kVectorBytes && columns > 1 && add.has_rows &&
-      add.slice_strides[kSource] == add.row_bytes && add.row_bytes <= INT32_MAX / 2)
-    return Regime::kShiftedRows;
-  if (is_float(add.dtype) && suits_parts(add)) return Regime::kWideRows;
-  return Regime::kRows;
+  return Regime::kGrouped;
 }
 
 // The regimes that work from a grouping, which is made here unless the caller has one.
 tsv_status group_and_add(const Call &call, const tsv_index_add_plan &plan, const Slices<3> &slices,
                          Regime regime, IndexAdd &add) {
   const int64_t count = plan.index.count, size = plan.index.size;
-  if (regime == Regime::kShiftedRows) cut_shifted_columns(add, slices.widest_word());
-  if (regime == Regime::kWideRows)
-    cut_columns(add, slices, add.word == kVectorBytes ? kVectorParts : kElementParts);
   add.carried = regime == Regime::kCarried;
   const Payload payload = {add.carried ? address<uint32_t>(plan.source) : nullptr,
                            stride(plan.source, 0)};
@@ -130,12 +96,14 @@ tsv_status group_and_add(const Call &call, const tsv_index_add_plan &plan, const
   }
   note_regime("index_add from a plan", plan.index.grouped);
   note_regime("words carried through the sort", regime == Regime::kCarried);
-  note_regime("wide rows added in parts", regime == Regime::kWideRows);
   note_regime("runs of runs", regime != Regime::kLines && count > kRun * kRun);
   if (size == 0) return TSV_OK;
   TSV_TRY(settle_copying(call, plan, slices.width, grouping.dense, add));
-  return regime == Regime::kLines ? add_lines(call, add, grouping)
-                                  : add_grouped(call, add, grouping, run_sums);
+  if (regime == Regime::kLines) return add_lines(call, add, grouping);
+  TSV_TRY(suits_rows(add, slices, grouping) ? add_rows(call, add, slices, grouping, run_sums)
+                                            : add_columns(call, add, grouping, run_sums));
+  cut_columns(add, slices, slices.width);
+  return add_run_sums(call, add, grouping, run_sums);
 }
 
 tsv_status add_slices(const Call &call, const tsv_index_add_plan &plan, int width,

@@ -58,9 +58,10 @@ __global__ void __launch_bounds__(kThreads)
     if (!add.copies && begin != cell.row) continue;
     const Column at = add.columns.at(cell.column);
     const auto add_entries = [&](typename S::Sums &sums, int first, int length) {
-      S::add_run(add, sums, at, destination, Positions<uint32_t>{positions + first, 0}, length);
+      S::add_run(add, sums, add.source + at[kSource], length,
+                 [&](int64_t k) -> uint32_t { return positions[first + k]; });
     };
-    const typename S::Terms old = S::load_old(add, at, destination);
+    const typename S::Word old = S::load_old(add, at, destination);
     S::store(add, at, destination, S::sum_alone(old, begin, start(destination + 1), add_entries));
   }
 }

@@ -37,24 +37,23 @@ __global__ void __launch_bounds__(kThreads, 2)
         stage_line(reinterpret_cast<const Word *>(add.source + at[kSource]), count, memory);
     for (int i = threadIdx.x * 8; i < size && add.x; i += blockDim.x * 8)
       prefetch(add.x + at[kOld] + i * add.slice_strides[kOld]);
-    typename S::Terms next = S::load_old(add, at, min(size - 1, static_cast<int>(threadIdx.x)));
+    typename S::Word next = S::load_old(add, at, min(size - 1, static_cast<int>(threadIdx.x)));
     await_line();
     const auto add_entries = [&](typename S::Sums &sums, int first, int length) {
       if (length > kLongRun)
         return in_batches<8>(
             length, [&](int64_t k) { return positions[first + static_cast<int>(k)]; },
-            [&](unsigned i) { return line[i]; },
-            [&](Word word) { S::add_terms(add, sums, {{word}}); });
+            [&](unsigned i) { return line[i]; }, [&](Word word) { S::add_terms(add, sums, word); });
 #pragma unroll 1
       for (int entry = first; entry < first + length; entry += 2) {
         const bool pair = entry + 1 < first + length;
         const Word a = line[positions[entry]], b = pair ? line[positions[entry + 1]] : Word{};
-        S::add_terms(add, sums, {{a}});
-        if (pair) S::add_terms(add, sums, {{b}});
+        S::add_terms(add, sums, a);
+        if (pair) S::add_terms(add, sums, b);
       }
     };
     for (int destination = threadIdx.x; destination < size; destination += blockDim.x) {
-      const typename S::Terms old = next;
+      const typename S::Word old = next;
       if (destination + blockDim.x < size) next = S::load_old(add, at, destination + blockDim.x);
       const int begin = starts[destination], end = starts[destination + 1];
       if (add.copies || begin < end)

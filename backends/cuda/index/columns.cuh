@@ -20,8 +20,8 @@ struct Slices {
   const tsv_operand *operands[N];
 
   // In bytes; 0 for an immediate operand.
-  Offsets<N + 1> strides(int axis) const {
-    Offsets<N + 1> bytes = {};
+  Offsets<N> strides(int axis) const {
+    Offsets<N> bytes = {};
     for (int i = 0; i < N; ++i)
       if (!operands[i]->immediate) bytes.of[i] = stride(*operands[i], axis) * width;
     return bytes;
@@ -47,21 +47,26 @@ struct Slices {
     return static_cast<int>(bits & -bits);
   }
 
-  // The byte offsets of the words in the first of `parts` parts of each row, and one more: that
-  // within the row.
-  Walk<N + 1> columns(int word, int parts = 1) const {
-    Walk<N + 1> walk;
+  // The byte offsets of a slice's rows.
+  Walk<N> lines() const {
+    Walk<N> walk;
     for (int axis = 1; axis < rank - dense(); ++axis)
       walk.add(shape[axis], strides(axis));
-    Offsets<N + 1> step;
-    for (int i = 0; i <= N; ++i)
-      step.of[i] = i < N && operands[i]->immediate ? 0 : word;
-    walk.add(ceil_div(row_bytes() / word, parts), step);
+    return walk;
+  }
+
+  // The byte offsets of its words.
+  Walk<N> columns(int word) const {
+    Walk<N> walk = lines();
+    Offsets<N> step;
+    for (int i = 0; i < N; ++i)
+      step.of[i] = operands[i]->immediate ? 0 : word;
+    walk.add(row_bytes() / word, step);
     return walk;
   }
 
   // How many columns lie closer together in `operand` than its slices do.
-  int64_t inner_columns(const Walk<N + 1> &walk, int operand) const {
+  int64_t inner_columns(const Walk<N> &walk, int operand) const {
     const int64_t slice_stride = std::abs(strides(0)[operand]);
     int64_t inner = 1;
     for (int axis = walk.rank - 1; axis >= 0; --axis) {

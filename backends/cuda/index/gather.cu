@@ -57,7 +57,7 @@ __global__ void __launch_bounds__(kThreads)
     int64_t values[kCount];
     load_indices(indices, cell.row, step, length, values);
 
-    const Offsets<3> at = gather.columns.at(cell.column);
+    const Offsets<2> at = gather.columns.at(cell.column);
     Word words[kCount] = {};
     unsigned found = 0;
 #pragma unroll
@@ -104,7 +104,7 @@ __global__ void __launch_bounds__(kLineThreads)
 
   for (int64_t column = blockIdx.x / spans; column < gather.columns.count;
        column += gridDim.x / spans) {
-    const Offsets<3> at = gather.columns.at(column);
+    const Offsets<2> at = gather.columns.at(column);
     const Word *line = stage_line(reinterpret_cast<const Word *>(gather.x + at[kX]), size, memory);
     Word *out = reinterpret_cast<Word *>(gather.out + at[kOut]) + first;
     await_line();
@@ -179,6 +179,9 @@ tsv_status launch_gather(const Call &call, const tsv_gather_plan &plan, const Sl
     if (suits_lines(call, gather, sizeof(Word))) return launch_lines<Word>(call, gather, transform);
   const int64_t inner = slices.inner_columns(gather.columns, kOut);
   const int64_t width = slab_width(call, gather, inner, sizeof(Word));
+  const bool in_wide_slabs = width < inner && has_wide_slabs(call, gather);
+  if (kUnchanged && !in_wide_slabs && suits_grouped(call, gather))
+    return gather_grouped(call, plan.index, gather);
   if constexpr (sizeof(Word) == kVectorBytes)
     if (suits_sweeping(call, gather)) return launch_sweeping(call, gather, transform);
   if (kUnchanged && gather.has_packed_rows() && width == inner) return gather_rows(call, gather);

@@ -42,8 +42,8 @@ struct Gather {
   Indices indices;
   const char *x;
   char *out;
-  Offsets<3> slice_strides;
-  Walk<3> columns;
+  Offsets<2> slice_strides;
+  Walk<2> columns;
   uint32_t bad_bits; // all ones, which are NaN in every float type, or else zeros
   int word;          // the bytes of a column
 
@@ -66,6 +66,12 @@ struct Gather {
     return word;
   }
 };
+
+// Whether x has so few slices that two cache lines of each stay in L2. Slabs of columns are then
+// the best way to read it only once.
+inline bool has_wide_slabs(const Call &call, const Gather &gather) {
+  return gather.indices.size <= cached_bytes(call.device) / (2 * kLeastSlabBytes);
+}
 
 // Loads `length` indices that lie `step` apart.
 template <typename Index, int Count>
@@ -95,5 +101,7 @@ __device__ inline int64_t checked_mark(const Indices &indices, int64_t i, int64_
 
 // For packed rows.
 tsv_status gather_rows(const Call &call, const Gather &gather);
+bool suits_grouped(const Call &call, const Gather &gather);
+tsv_status gather_grouped(const Call &call, const tsv_indices &index, const Gather &gather);
 
 } // namespace tsv::gathering

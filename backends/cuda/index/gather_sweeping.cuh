@@ -86,14 +86,12 @@ __global__ void __launch_bounds__(kSweepThreads, kSweepBlocks)
       });
 }
 
-// A smaller table is better read in slabs of columns, which are then two cache lines wide or more.
 inline bool suits_sweeping(const Call &call, const Gather &gather) {
   const int64_t size = gather.indices.size, count = gather.indices.count;
   const int64_t blocks = kSweepBlocks * call.device.multiprocessors, row_bytes = gather.row_bytes();
   return gather.has_rows() && row_bytes % kLineBytes == 0 &&
          row_bytes <= INT32_MAX / kSweepIndices && size < UINT32_MAX &&
-         size > cached_bytes(call.device) / (2 * kLeastSlabBytes) &&
-         size * row_bytes > call.device.l2_bytes / 4 &&
+         !has_wide_slabs(call, gather) && size * row_bytes > call.device.l2_bytes / 4 &&
          std::min(count, blocks * kSweepIndices) >= 2 * size &&
          count >= blocks * kLeastSweepIndices &&
          call.device.shared_bytes >

@@ -34,6 +34,11 @@ inline int highest_level(int64_t length) {
   return level;
 }
 
+// The rows of sums that `level` has.
+inline int64_t run_rows_of(int64_t count, int level) {
+  return level <= highest_level(count) ? 2 * windows(count, level) : 0;
+}
+
 // What one thread reduces: a segment, or one of its runs.
 struct Task {
   Segment entries;

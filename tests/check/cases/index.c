@@ -210,7 +210,18 @@ static void in_order(problem *p) {
   set_problem(p, SHAPE(count, rounds[p->round].width), 0, graded_length(p, 2, 2 * count));
 }
 
-/* Rows that are no whole number of vectors. A GPU reads them in aligned ones all the same. */
+/* A GPU has a kernel for each type, word and number of parts that it cuts a row into. */
+static void row_words(problem *p) {
+  const int64_t count = between(1100, 2000), least_words = 4 << p->round / 16;
+  const int64_t words = between(least_words > 4 ? least_words : 1, 2 * least_words - 1) | 1;
+  const int64_t width = words << p->round / 4 % 4;
+  keep_dense(false);
+  p->dtype = LIST(tsv_dtype, TSV_FLOAT16, TSV_BFLOAT16, TSV_FLOAT32, TSV_FLOAT64)[p->round % 4];
+  const int axis = one_in(4);
+  set_problem(p, axis ? SHAPE(2, count, width) : SHAPE(count, width), axis, size_for(count));
+}
+
+/* Rows that are no whole number of vectors. */
 static void ragged_rows(problem *p) {
   const int64_t count = between(1100, 3000);
   keep_dense(p->round % 2);
@@ -227,6 +238,17 @@ static void long_histogram(problem *p) {
 static void crowded_rows(problem *p) {
   int64_t size = graded_length(p, 4, 100);
   set_problem(p, SHAPE(size * between(200, 700), between(2, 24)), 0, size);
+}
+
+/* The CPU pads these rows of floats to a power of two, and threads share out the targets. */
+static void short_rows(problem *p) {
+  const int64_t count = between(60000, 90000);
+  keep_dense(p->round / 4 % 2);
+  p->dtype = LIST(tsv_dtype, TSV_FLOAT16, TSV_BFLOAT16, TSV_FLOAT32, TSV_FLOAT64)[p->round % 4];
+  p->faulty = p->round % 7 == 6;
+  const int64_t widest = 64 / ref_width(p->dtype), width = widest >> p->round / 8;
+  set_problem(p, SHAPE(count, width < 4 ? 2 : between(width / 2 + 1, width)), 0,
+              edge_length(2, count / 4));
 }
 
 static void last_axis(problem *p) {
@@ -263,6 +285,22 @@ static void reused_rows(problem *p) {
   set_problem(p, SHAPE(long_on_cuda(72000, 80000), p->round % 2 ? 160 : 128), 0,
               long_on_cuda(33000, 36000));
   p->faulty = p->round % 3 == 2;
+}
+
+/* A GPU sorts these indices, since the table is larger than its cache. It has a kernel for each
+ * word. */
+static void reused_long_rows(problem *p) {
+  static const struct {
+    tsv_dtype dtype;
+    int width;
+  } rounds[] = {{TSV_FLOAT16, 1537},   {TSV_FLOAT32, 769},    {TSV_FLOAT64, 385},
+                {TSV_COMPLEX128, 193}, {TSV_COMPLEX128, 194}, {TSV_COMPLEX64, 387},
+                {TSV_COMPLEX128, 195}};
+  const int64_t size = long_on_cuda(24600, 25000);
+  keep_dense(p->round == 5);
+  p->dtype = rounds[p->round].dtype;
+  p->faulty = p->round % 3 == 2;
+  set_problem(p, SHAPE(2 * size + below(100), rounds[p->round].width), 0, size);
 }
 
 /* A GPU reads these a few columns at a time, so that those stay in its cache. */
@@ -333,12 +371,13 @@ static const regime float_adds[] = {{"streamed", streamed, 2, HEAVY},
                                     {"one-list", one_list, 28, HEAVY},
                                     {0}};
 
-static const regime typed_adds[] = {{"buckets", buckets, 9, HEAVY},
-                                    {"in-order", in_order, 10, HEAVY},
-                                    {"ragged-rows", ragged_rows, 24, HEAVY},
-                                    {0}};
+static const regime typed_adds[] = {
+    {"buckets", buckets, 9, HEAVY},          {"in-order", in_order, 10, HEAVY},
+    {"ragged-rows", ragged_rows, 24, HEAVY}, {"row-words", row_words, 64, HEAVY},
+    {"short-rows", short_rows, 32, HEAVY},   {0}};
 
-static const regime typed_gathers[] = {{"ragged-rows", ragged_rows, 24, HEAVY}, {0}};
+static const regime typed_gathers[] = {
+    {"ragged-rows", ragged_rows, 24, HEAVY}, {"reused-long-rows", reused_long_rows, 7, HEAVY}, {0}};
 
 static const regime float_gathers[] = {{"streamed-last-axis", streamed_last_axis, 2, HEAVY},
                                        {"reused-rows", reused_rows, 4, HEAVY},

@@ -131,7 +131,7 @@ __global__ void __launch_bounds__(kThreads)
   unsigned *starts = reinterpret_cast<unsigned *>(memory);
   uint16_t *begins = reinterpret_cast<uint16_t *>(starts + bins.tiles + 1);
   const unsigned bin = later < 0 ? blockIdx.x : bins.later_bins[later];
-  const typename S::Terms old = S::load_old(add, {}, bin);
+  const typename S::Word old = S::load_old(add, {}, bin);
   const unsigned begin = later < 0 ? 0 : (later - bins.bin_pieces[bin].first_later + 1) * kPiece;
   number_entries(bins, bin, starts, begins);
   const unsigned end = min(begin + kPiece, starts[bins.tiles]);
@@ -152,10 +152,10 @@ __global__ void __launch_bounds__(kThreads)
       for (unsigned k = 0; k < whole; ++k) {
         const uint4 vector = vectors[k];
         for (const uint32_t word : {vector.x, vector.y, vector.z, vector.w})
-          S::add_terms(add, sums, {{word}});
+          S::add_terms(add, sums, word);
       }
       for (unsigned k = whole * kPerVector<uint32_t>; k < terms; ++k)
-        S::add_terms(add, sums, {{words[padded(run - next) + k]}});
+        S::add_terms(add, sums, words[padded(run - next) + k]);
       run_sums[(run - begin) / kRun] = sums;
     }
     __syncthreads();

@@ -69,6 +69,12 @@ struct Buckets {
   }
 };
 
+// Each block of a pass takes tiles or buckets in turn. With a block for each, a pass that is not
+// needed would take tens of microseconds just to start them.
+inline LaunchShape pass_shape(const Call &call, int tasks, size_t shared_bytes) {
+  return early({std::min(tasks, call.device.multiprocessors), kThreads, shared_bytes});
+}
+
 // The first pass, with its sample.
 tsv_status sort_tiles(const Call &call, const Indices &indices, const Buckets &buckets);
 // The second pass, which writes the grouping.

@@ -67,14 +67,11 @@ __device__ void stage_labels(Label *labels, int items, const unsigned (&places)[
   });
 }
 
-// A block sorts one tile, a warp ranks consecutive entries of it, and a thread holds a few.
-__global__ void __launch_bounds__(kThreads, 1)
-    sort_tile_by_bucket(const __grid_constant__ Indices indices, const Buckets buckets) {
+// The block sorts one tile, a warp ranks consecutive entries of it, and a thread holds a few.
+__device__ void sort_tile(const Indices &indices, const Buckets &buckets, int number) {
   extern __shared__ uint4 memory[];
-  await_previous_kernel();
-  if (buckets.abandoned()) return;
   const int items = buckets.tile_items, first = first_entry(items);
-  const int64_t tile = int64_t{blockIdx.x} * buckets.tile_length();
+  const int64_t tile = int64_t{number} * buckets.tile_length();
   const int length = static_cast<int>(min(indices.count - tile, int64_t{buckets.tile_length()}));
   unsigned entries[kItems], destinations[kItems / 2];
   bool uneven =
@@ -88,7 +85,7 @@ __global__ void __launch_bounds__(kThreads, 1)
   const int most = buckets.most_of(buckets.tile_length());
   for (int bucket = threadIdx.x; bucket < buckets.count; bucket += kThreads)
     uneven |= begins[bucket + 1] - begins[bucket] > most;
-  copy_vectors(buckets.begins + int64_t{blockIdx.x} * buckets.begins_per_tile(), memory,
+  copy_vectors(buckets.begins + int64_t{number} * buckets.begins_per_tile(), memory,
                count_vectors(buckets.count));
   __pipeline_wait_prior(0);
   if (uneven) buckets.findings->uneven = true;
@@ -108,6 +105,14 @@ __global__ void __launch_bounds__(kThreads, 1)
     move_rows(labels, length, buckets.row_bytes, rows, buckets.moved + tile * buckets.row_bytes);
 }
 
+__global__ void __launch_bounds__(kThreads, 1)
+    sort_tiles_by_bucket(const __grid_constant__ Indices indices,
+                         const __grid_constant__ Buckets buckets) {
+  await_previous_kernel();
+  for (int tile = blockIdx.x; tile < buckets.tiles && !buckets.abandoned(); tile += gridDim.x)
+    sort_tile(indices, buckets, tile);
+}
+
 } // namespace
 
 tsv_status sort_tiles(const Call &call, const Indices &indices, const Buckets &buckets) {
@@ -115,7 +120,7 @@ tsv_status sort_tiles(const Call &call, const Indices &indices, const Buckets &b
                       buckets));
   const size_t shared_bytes =
       buckets.tile_bytes() + staged_bytes<char>(buckets.tile_length() * buckets.row_bytes);
-  return call.launch(sort_tile_by_bucket, early({buckets.tiles, kThreads, shared_bytes}), indices,
+  return call.launch(sort_tiles_by_bucket, pass_shape(call, buckets.tiles, shared_bytes), indices,
                      buckets);
 }
 

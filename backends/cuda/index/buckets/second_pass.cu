@@ -27,13 +27,13 @@ __device__ void prefetch_stretch(const Buckets &buckets, unsigned slot, unsigned
 
 // Lists where the block's entries lie in the sorted tiles, if they fit. Returns where they belong
 // in the grouping, which is the sum of where they lie in each tile.
-__device__ Extent list_entries(const Buckets &buckets, uint32_t *slots) {
+__device__ Extent list_entries(const Buckets &buckets, int bucket, uint32_t *slots) {
   const int share = ceil_div(buckets.tiles, kThreads), first = threadIdx.x * share;
   Extent stretches[kStretches] = {}, own = {};
 #pragma unroll
   for (int k = 0; k < kStretches; ++k) {
     if (k >= share || first + k >= buckets.tiles) continue;
-    const uint16_t *begins = buckets.begins + (first + k) * buckets.begins_per_tile() + blockIdx.x;
+    const uint16_t *begins = buckets.begins + (first + k) * buckets.begins_per_tile() + bucket;
     stretches[k] = {__ldg(begins), __ldg(begins + 1)};
   }
 #pragma unroll
@@ -94,10 +94,10 @@ __device__ void mark_segment(const Grouping &grouping, unsigned begin, unsigned 
 }
 
 // The last bucket also ends the last segment, after which come the indices that have no place.
-__device__ void write_segments(const Buckets &buckets, const Grouping &grouping, Extent extent,
-                               const uint16_t *begins) {
+__device__ void write_segments(const Buckets &buckets, int bucket, const Grouping &grouping,
+                               Extent extent, const uint16_t *begins) {
   uint32_t *starts = static_cast<uint32_t *>(grouping.starts.data);
-  const unsigned size = grouping.size, span = buckets.span.divisor, first = blockIdx.x * span;
+  const unsigned size = grouping.size, span = buckets.span.divisor, first = bucket * span;
   for (unsigned i = threadIdx.x; i < min(span, size - first); i += kThreads) {
     const unsigned begin = extent.begin + begins[i];
     starts[first + i] = begin;
@@ -110,15 +110,12 @@ __device__ void write_segments(const Buckets &buckets, const Grouping &grouping,
   mark_segment(grouping, end, grouping.count, size, threadIdx.x, kThreads);
 }
 
-// A block sorts one bucket, a warp ranks consecutive entries of it, and a thread holds a few.
-__global__ void __launch_bounds__(kThreads, 1)
-    sort_bucket(const Buckets buckets, const Grouping grouping) {
+// The block sorts one bucket, a warp ranks consecutive entries of it, and a thread holds a few.
+__device__ void sort_bucket(const Buckets &buckets, int bucket, const Grouping &grouping) {
   extern __shared__ uint4 memory[];
-  await_previous_kernel();
-  if (buckets.abandoned()) return;
   uint32_t *sorted = reinterpret_cast<uint32_t *>(memory);
   uint32_t *slots = sorted + buckets.bucket_bytes() / sizeof *sorted;
-  const Extent extent = list_entries(buckets, slots);
+  const Extent extent = list_entries(buckets, bucket, slots);
   const int length = __reduce_max_sync(kAllLanes, extent.length); // tells the compiler it is shared
   if (length > buckets.capacity) {
     if (threadIdx.x == 0) buckets.findings->uneven = true;
@@ -132,7 +129,8 @@ __global__ void __launch_bounds__(kThreads, 1)
           ceil_div(__reduce_max_sync(kAllLanes, max(length - first, 0)), kGroup * kWarp) * kGroup);
   unsigned entries[kItems];
   load_entries(buckets, items, length - first, slots + first, entries);
-  write_segments(buckets, grouping, extent, sort_entries(buckets.span.divisor, items, entries));
+  write_segments(buckets, bucket, grouping, extent,
+                 sort_entries(buckets.span.divisor, items, entries));
   await_line();
   each_item<kItems>(items, [&](int item) { sorted[entries[item]] = slots[first + item * kWarp]; });
   __syncthreads();
@@ -142,11 +140,19 @@ __global__ void __launch_bounds__(kThreads, 1)
     positions[i] = sorted[i];
 }
 
+__global__ void __launch_bounds__(kThreads, 1)
+    sort_within_buckets(const __grid_constant__ Buckets buckets,
+                        const __grid_constant__ Grouping grouping) {
+  await_previous_kernel();
+  for (int bucket = blockIdx.x; bucket < buckets.count && !buckets.abandoned(); bucket += gridDim.x)
+    sort_bucket(buckets, bucket, grouping);
+}
+
 } // namespace
 
 tsv_status sort_buckets(const Call &call, const Buckets &buckets, const Grouping &grouping) {
   const size_t shared_bytes = buckets.bucket_bytes() + buckets.capacity * kEntryBytes;
-  return call.launch(sort_bucket, early({buckets.count, kThreads, shared_bytes}), buckets,
+  return call.launch(sort_within_buckets, pass_shape(call, buckets.count, shared_bytes), buckets,
                      grouping);
 }
 
