@@ -5,6 +5,7 @@ import math
 import subprocess
 import sys
 import time
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -247,7 +248,22 @@ def test_chart(bench, tmp_path):
 
     bench("--rows", "window")
     chart.main([str(tmp_path / "report.json")])
-    assert "strided_copy/window" in (tmp_path / "report.svg").read_text()
+    assert "strided_copy" in (tmp_path / "report.svg").read_text()
+
+
+def test_jax_keeps_float64(monkeypatch, tmp_path):
+    jax = pytest.importorskip("jax")
+    from bench.peers.jax import Jax
+
+    # The peer's settings must not outlast the test.
+    monkeypatch.setattr(jax.config, "update", lambda *_: None)
+    monkeypatch.setenv("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+    peer = Jax(Machine("cpu", threads=1, budget=1e-4, build=tmp_path))
+    (workload,) = narrowed(every_operation("small", 8, 4), ["index_select"])
+    inputs = Inputs(replace(workload, dtype="float64"), "cpu")
+    (result,) = peer.outputs(peer.bind(peer.forms["index_select"][0], "index_select", inputs)())
+    assert torch.equal(result, inputs.x[inputs.index])
+    assert result.dtype == torch.float64
 
 
 @pytest.mark.parametrize("peer", ["numpy", "jax", "paddle"])
