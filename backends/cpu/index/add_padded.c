@@ -10,6 +10,7 @@
 
 enum { LEAST_PITCH = 16, MOST_PITCH = 2 * CACHE_LINE, TARGETS_AHEAD = 32 };
 
+/* A carry holds the sums of one target's full runs. */
 typedef struct table {
   const addition *job;
   int64_t columns, pitch; /* `pitch` is the bytes of a padded row */
@@ -159,13 +160,13 @@ static void add_ranges(int64_t begin, int64_t end, void *arg) {
                 stop = min64(end * work->range, job->plan->index.size);
   WITH_ADDED_TYPE(job->kind, start_sums, work, lowest, stop);
   batch part;
-  /* The padding is shorter than a term, so only the last one has nothing after it. */
+  /* The padding is no longer than a term, so only the last one has nothing after it. */
   for (int64_t first = 0, count; first < job->index.count; first += count) {
-    const int64_t padded = job->index.count - 1 - first;
-    count = padded ? min64(INDEX_BATCH, padded) : 1;
+    const int64_t before_last = job->index.count - 1 - first;
+    count = before_last ? min64(INDEX_BATCH, before_last) : 1;
     pick_terms(work, &part, first, count, (uint64_t)lowest, (uint64_t)(stop - lowest));
     part.terms = job->base[SOURCE] + first * job->step[SOURCE];
-    WITH_ADDED_TYPE(job->kind, add_any_batch, work, &part, padded > 0);
+    WITH_ADDED_TYPE(job->kind, add_any_batch, work, &part, before_last > 0);
   }
 }
 
@@ -176,8 +177,10 @@ ALWAYS_INLINE void write_sums(const table *work, int64_t begin, int64_t end, tsv
     const uint32_t slot = work->slots[target];
     if (!slot && !work->open[target]) continue;
     char *sums = work->sums + target * work->pitch;
-    if (slot) ISA(fold_levels)
-    (sums, levels_of(work, slot - 1), work->runs[slot - 1], columns, sum_kind(kind));
+    if (slot) {
+      const uint32_t carry = slot - 1;
+      ISA(fold_levels)(sums, levels_of(work, carry), work->runs[carry], columns, sum_kind(kind));
+    }
     char *out = work->job->base[OUT] + target * work->job->step[OUT];
     for (int64_t i = 0; i < columns; i += lanes) {
       const int64_t count = min64(lanes, columns - i);

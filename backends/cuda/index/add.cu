@@ -102,7 +102,7 @@ tsv_status group_and_add(const Call &call, const tsv_index_add_plan &plan, const
   if (regime == Regime::kLines) return add_lines(call, add, grouping);
   TSV_TRY(suits_rows(add, slices, grouping) ? add_rows(call, add, slices, grouping, run_sums)
                                             : add_columns(call, add, grouping, run_sums));
-  cut_columns(add, slices, slices.width);
+  cut_columns(add, slices, slices.width); // the later levels work on single elements
   return add_run_sums(call, add, grouping, run_sums);
 }
 

@@ -8,7 +8,7 @@ namespace tsv {
 namespace {
 
 constexpr int kThreads = 128;
-constexpr int kWarpRows = 8, kSumsInFlight = 16; // in a later level
+constexpr int kTasksPerWarp = 8, kSumsInFlight = 16; // in a later level
 
 // Adds `length` consecutive terms from `first` on, each in a word of its own. It reads the whole
 // vectors that hold them.
@@ -114,8 +114,8 @@ __device__ typename S::Sums add_sums_below(const IndexAdd &add, int level, const
   return sums;
 }
 
-// A later level, whose columns are elements. Most of its `rows` have no work, so a warp looks at 8
-// at once, and then takes 32 columns of each that has some.
+// A later level, whose columns are elements. Each of its `rows` is a run or a segment. Most are
+// empty, so a warp looks at 8 at once, and then takes 32 columns of each that is not.
 template <typename T>
 __global__ void __launch_bounds__(kThreads, 6)
     add_later_level(const __grid_constant__ IndexAdd add, const Grouping grouping,
@@ -128,9 +128,9 @@ __global__ void __launch_bounds__(kThreads, 6)
   for (int64_t warp = thread_number() / kWarp; warp < warps.cells; warp += thread_count() / kWarp) {
     const Cell cell = warps.at(warp);
     const int64_t column = cell.column * kWarp + lane;
-    // They lie far apart, since the runs of a long segment are neighbours.
+    // A warp's rows lie far apart, so that a long segment's runs go to different warps.
     const auto row_of = [&](int k) { return cell.row + k * warps.rows.divisor; };
-    const bool has_work = lane < kWarpRows && row_of(lane) < rows &&
+    const bool has_work = lane < kTasksPerWarp && row_of(lane) < rows &&
                           find_later_task(grouping, level, run_rows, row_of(lane)).entries.length();
     unsigned found = __ballot_sync(kAllLanes, has_work);
     for (; found != 0 && column < add.columns.count; found &= found - 1) {
@@ -184,7 +184,7 @@ tsv_status add_run_sums(const Call &call, const IndexAdd &add, const Grouping &g
       const int64_t run_rows = run_rows_of(grouping.count, level);
       const int64_t rows = run_rows + windows(grouping.count, level - 1);
       const int64_t row_warps = ceil_div(add.columns.count, kWarp);
-      const Slabs warps(ceil_div(rows, kWarpRows), row_warps, row_warps);
+      const Slabs warps(ceil_div(rows, kTasksPerWarp), row_warps, row_warps);
       TSV_TRY(call.launch(add_later_level<T>,
                           early({ceil_div(warps.cells, kThreads / kWarp), kThreads}), add, grouping,
                           warps, level, run_rows, rows,

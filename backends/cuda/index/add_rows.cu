@@ -58,8 +58,9 @@ struct RowShare {
   };
 
   uint32_t part_bytes;
-  uint32_t
-      to_last; // in bytes; 0 if the last part is too short, so that it can be read all the same
+  // The bytes to the column's word in the last part. If there is none this is 0, so that loads
+  // repeat the first word, and stores skip it.
+  uint32_t to_last;
 
   __device__ bool has(int p) const { return p == 0 || p < P - 1 || to_last > 0; }
   __device__ uint64_t offset(int p) const {
@@ -169,10 +170,11 @@ struct Rows {
   int word, words, most_parts;
 };
 
-// A thread takes 8 bytes or more, and a long row keeps 4 threads or more. Where destinations have
-// many terms, it takes only 16 bytes, so that more terms are in flight.
+// The most parts to cut a row into. They give a thread 8 bytes, or more while the row keeps 4
+// threads. With 8 or more terms to a destination, a thread takes at most 16 bytes, so that more
+// terms are in flight.
 int most_parts(const Grouping &grouping, int word, int words) {
-  const int parts = std::max({words / 4, 8 / word, 1});
+  const int parts = words == 1 ? 1 : std::max({words / 4, 8 / word, 1});
   return grouping.count / 8 >= grouping.size ? std::min(parts, kVectorBytes / word) : parts;
 }
 
@@ -185,7 +187,9 @@ tsv_status launch(const Call &call, const IndexAdd &add, const Grouping &groupin
     if (rows.word < static_cast<int>(V * sizeof(T)))
       return launch<T, V / 2>(call, add, grouping, rows, run_sums);
   const int columns = ceil_div(rows.words, P);
-  if constexpr (P > 1)
+  // Only the last part may be short. A row has 4 bytes or more, so words of 2 always make two
+  // parts.
+  if constexpr (P * V * sizeof(T) > 4 && P > 1)
     if (rows.most_parts < P || (P - 1) * columns > rows.words)
       return launch<T, V, P / 2>(call, add, grouping, rows, run_sums);
   Table table = {};

@@ -20,7 +20,8 @@ template <typename Word>
 struct Window {
   using Vector = Packed<Word, kPerVector<Word>>;
   Word *out;
-  int begin, first, last; // in words: where it begins in the row, and which of its own are in that
+  int begin;       // its offset in the row, in words
+  int first, last; // the range of its words that lie inside the row
 
   __device__ Window(const Gather &gather, uint32_t row, int vector) {
     out = reinterpret_cast<Word *>(gather.out + row * gather.slice_strides[kOut]);

@@ -179,11 +179,13 @@ static void buckets(problem *p) {
     tsv_dtype dtype;
     int width;
     pattern kind;
-  } rounds[] = {
-      {TSV_FLOAT32, 1, ONE_WARM},    {TSV_BFLOAT16, 1, ONE_WARM},   {TSV_FLOAT32, 4, UNIFORM},
-      {TSV_FLOAT16, 3, ONE_WARM},    {TSV_FLOAT32, 7, ONE_WARM},    {TSV_UINT8, 3, UNIFORM},
-      {TSV_FLOAT16, 1, ONE_CROWDED}, {TSV_FLOAT32, 2, HOT_AT_LAST}, {TSV_FLOAT32, 1, UNIFORM}};
-  const int64_t count = long_on_cuda(1 << 20, 1100000);
+  } rounds[] = {{TSV_FLOAT32, 1, ONE_WARM},    {TSV_BFLOAT16, 1, ONE_WARM},
+                {TSV_FLOAT32, 4, UNIFORM},     {TSV_FLOAT16, 3, ONE_WARM},
+                {TSV_FLOAT32, 7, ONE_WARM},    {TSV_UINT8, 3, UNIFORM},
+                {TSV_FLOAT16, 1, ONE_CROWDED}, {TSV_FLOAT32, 2, HOT_AT_LAST},
+                {TSV_FLOAT16, 2, UNIFORM},     {TSV_FLOAT32, 1, UNIFORM}};
+  /* One round has so many that each block takes several tiles. */
+  const int64_t count = long_on_cuda(1 << 20, 1100000) * (p->round == LENGTH(rounds) - 2 ? 4 : 1);
   keep_dense(p->round % 2);
   p->dtype = rounds[p->round].dtype;
   p->pattern = (int)rounds[p->round].kind;
@@ -212,13 +214,15 @@ static void in_order(problem *p) {
 
 /* A GPU has a kernel for each type, word and number of parts that it cuts a row into. */
 static void row_words(problem *p) {
-  const int64_t count = between(1100, 2000), least_words = 4 << p->round / 16;
-  const int64_t words = between(least_words > 4 ? least_words : 1, 2 * least_words - 1) | 1;
+  const int64_t count = between(1100, 2000),
+                words = LIST(int64_t, 5, 11, 19, 37, 1, 3)[p->round / 16 % 6];
+  /* The first 64 rounds have few terms to a destination, and so the most parts. */
+  const int64_t size = p->round < 64 ? between(count / 4, 2 * count) : size_for(count);
   const int64_t width = words << p->round / 4 % 4;
   keep_dense(false);
   p->dtype = LIST(tsv_dtype, TSV_FLOAT16, TSV_BFLOAT16, TSV_FLOAT32, TSV_FLOAT64)[p->round % 4];
   const int axis = one_in(4);
-  set_problem(p, axis ? SHAPE(2, count, width) : SHAPE(count, width), axis, size_for(count));
+  set_problem(p, axis ? SHAPE(2, count, width) : SHAPE(count, width), axis, size);
 }
 
 /* Rows that are no whole number of vectors. */
@@ -372,8 +376,8 @@ static const regime float_adds[] = {{"streamed", streamed, 2, HEAVY},
                                     {0}};
 
 static const regime typed_adds[] = {
-    {"buckets", buckets, 9, HEAVY},          {"in-order", in_order, 10, HEAVY},
-    {"ragged-rows", ragged_rows, 24, HEAVY}, {"row-words", row_words, 64, HEAVY},
+    {"buckets", buckets, 10, HEAVY},         {"in-order", in_order, 10, HEAVY},
+    {"ragged-rows", ragged_rows, 24, HEAVY}, {"row-words", row_words, 144, HEAVY},
     {"short-rows", short_rows, 32, HEAVY},   {0}};
 
 static const regime typed_gathers[] = {

@@ -36,6 +36,7 @@ __device__ void end_entries(const Sort<Word> &sort, int64_t first) {
   for (int64_t i = first + thread_number(); i < end; i += thread_count()) {
     sort.sorted.keys[i] = kNoKey<Word>;
     sort.sorted.positions[i] = 0;
+    if (i >= sort.indices.count) sort.snapshot[i] = 0;
   }
 }
 
