@@ -2,8 +2,12 @@
 
 # ruff: noqa: E402
 
+import itertools
+import sys
+import threading
 from functools import partial
 from importlib import import_module
+from types import ModuleType
 
 import pytest
 
@@ -134,6 +138,26 @@ def test_writes_without_gradients_reach_the_callers_tensors(device):
 def test_a_graph_break_at_masked_select(device):
     names = ["masked_select", "index_add"]
     assert_agrees(torch.compile(Together(names), backend="aot_eager"), names, device)
+
+
+def test_a_graph_break_while_another_thread_imports(monkeypatch):
+    done = threading.Event()
+
+    def keep_importing():
+        for number in itertools.count():
+            monkeypatch.setitem(sys.modules, f"late_{number}", ModuleType("late"))
+            if done.wait(1e-3):
+                return
+
+    select = torch.compile(lambda x, mask: 2 * tt.masked_select(x, mask), backend="aot_eager")
+    importer = threading.Thread(target=keep_importing)
+    importer.start()
+    try:
+        result = select(torch.ones(3, requires_grad=True), torch.tensor([True, False, True]))
+    finally:
+        done.set()
+        importer.join()
+    assert result.tolist() == [2, 2]
 
 
 def test_a_compiled_forward_derivative():

@@ -7,6 +7,7 @@ from functools import cache
 from typing import Any
 
 import torch
+from torch.compiler import is_dynamo_compiling
 
 from .._ops import Operation
 
@@ -49,7 +50,9 @@ def _hidden_from_compiler(kernel: Callable[..., Any]) -> Callable[..., Any]:
 
     def run(*arguments: Any) -> Any:
         # Loading Dynamo takes seconds, and until then it compiles nothing.
-        return (hidden() if "torch._dynamo" in sys.modules else kernel)(*arguments)
+        # It must not trace the look at sys.modules, which fails if another thread is importing.
+        is_loaded = is_dynamo_compiling() or "torch._dynamo" in sys.modules
+        return (hidden() if is_loaded else kernel)(*arguments)
 
     return run
 
