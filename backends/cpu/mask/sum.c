@@ -106,6 +106,13 @@ static void pass_lines(const job *work, cursor *place, int64_t count) {
   cursor_next(place, &work->lines, OPERANDS);
 }
 
+/* Masked lines that follow each other, and all go into one number, are added as one line. */
+ALWAYS_INLINE void add_dense_lines(accumulator *sums, tsv_dtype dtype, line from, int64_t count) {
+  const bool joins = sums->folded && from.mask;
+  if (joins) from.length *= count;
+  ISA(accumulator_add)(sums, dtype, &from, joins ? 1 : count);
+}
+
 OUT_OF_LINE void take_any_lines(const job *work, worker *self, int64_t count) {
   const extent size = {count, length_at(work, &self->place)};
   const patch terms = lines_at(work, &self->place, TERMS),
@@ -131,14 +138,14 @@ OUT_OF_LINE void take_any_lines(const job *work, worker *self, int64_t count) {
   if (to_sum || to_rest) from.terms = read_dense(&self->terms_room, &terms, size, work->width);
 
   from.prefetch_shift = from.mask && to_rest && count == 1;
-  if (to_sum) ISA(accumulator_add)(&self->sum, work->dtype, &from, count);
+  if (to_sum) add_dense_lines(&self->sum, work->dtype, from, count);
   if (from.prefetch_shift) from.terms_ahead += size.columns * work->width / 2;
   from.wanted = !from.wanted;
   if (!to_rest) from.terms = NULL;
   if (work->selects)
     write_selection(work, self, &from, &rest, size);
   else if (to_rest)
-    ISA(accumulator_add)(&self->rest, work->dtype, &from, count);
+    add_dense_lines(&self->rest, work->dtype, from, count);
 }
 
 OUT_OF_LINE void take_line_of_runs(const job *work, worker *self) {

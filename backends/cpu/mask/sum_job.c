@@ -13,7 +13,7 @@ enum {
   LONGEST_RUN = 128,
   RUN_LINE_TERMS = 8 << 10,
   /* Lines up to this length are taken several at a time, as one patch. */
-  BATCHED_LINE = 128,
+  BATCHED_LINE = 256,
   WANTED_PIECES = 128,
   /* A piece is at least this many lines and terms, which keeps the partial sums small. */
   PIECE_LINES = 64,
@@ -66,8 +66,11 @@ static void number_lines(job *work, const tsv_masked_sum_plan *plan) {
   int64_t lines_of[ROLES] = {1, 1, 1};
   int rank = work->cut_axis = 0;
   for (role r = BOTH_KEEP; r < ROLES; r++) {
-    for (uint64_t left = axes_of[r]; left; left &= left - 1) {
-      const int axis = __builtin_ctzll(left);
+    for (uint64_t left = axes_of[r]; left;) {
+      /* An axis that makes one line goes first, so that lines can be batched along the others. */
+      const bool is_whole = left >> line_axis & 1 && work->line_length == work->cut_extent;
+      const int axis = is_whole ? line_axis : __builtin_ctzll(left);
+      left &= ~((uint64_t)1 << axis);
       const int64_t unit = axis == line_axis ? work->line_length : 1;
       if (axis == line_axis) work->cut_axis = rank;
       work->shape[rank] = ceil_div(plan->shape[axis], unit);
