@@ -72,6 +72,25 @@ static vu32 add_tree(vu32 sums, term_span terms, tsv_dtype kind) { /* NOLINT(mis
   return sums;
 }
 
+/* For rows of one vector: adds a target's terms while it looks for their end, which is then
+ * mispredicted only once. Returns that end, or else `first` if there is more than one run. */
+ALWAYS_INLINE int64_t add_short_list(const addition *job, const indices *index, int64_t first,
+                                     uint64_t target, tsv_dtype kind) {
+  const int64_t columns = job->plan->shape[1], step = job->step[SOURCE];
+  const scalar alpha = load_term(&job->alpha, sum_kind(kind));
+  char *out = job->base[OUT] + (int64_t)target * job->step[OUT];
+  const char *term = job->base[SOURCE] + first * step;
+  vu32 sums = load_some_terms(out, columns, kind);
+  for (int64_t next = first + 1; next <= first + RUN; next++, term += step) {
+    prefetch(term, PREFETCH_BYTES);
+    sums = add_products(sums, alpha, load_some_terms(term, columns, kind), kind);
+    if (next < index->count && raw_index(index, next) == target) continue;
+    store_some_terms(out, sums, columns, kind);
+    return next;
+  }
+  return first;
+}
+
 ALWAYS_INLINE void add_targets(const addition *job, int64_t begin, int64_t end, tsv_dtype kind) {
   const indices index = job->index;
   const int64_t columns = job->plan->shape[1], lanes = sum_lanes(kind), width = term_width(kind);
@@ -81,6 +100,10 @@ ALWAYS_INLINE void add_targets(const addition *job, int64_t begin, int64_t end, 
     const uint64_t target = raw_index(&index, first);
     if (index.is_int64)
       prefetch((const int64_t *)index.values + first * index.step, PREFETCH_BYTES);
+    stop = first;
+    if (columns <= lanes && target < index.axis.size)
+      stop = add_short_list(job, &index, first, target, kind);
+    if (stop > first) continue;
     for (stop = first + 1; stop < index.count && raw_index(&index, stop) == target;)
       stop++;
     if (target >= index.axis.size) continue; /* only if the index has changed */
