@@ -12,8 +12,10 @@ enum {
   DIRECT_BLOCK_BYTES = 32 << 10,
   /* The rows of a smaller table come from the cache as fast as prefetches could ask for them. */
   UNPREFETCHED_TABLE_BYTES = 4 * NEAR_BYTES,
-  /* Shorter rows, unless of whole lines, lose more in the buffer than streaming saves. */
+  /* Shorter rows, unless of whole lines, lose more in the buffer than streaming saves. The second
+   * limit is for a table that stays in the cache, so that only the output waits for memory. */
   STREAMED_ROW_BYTES = 512,
+  STREAMED_CACHED_ROW_BYTES = 16,
   PAGES_AT_ONCE = MOST_ROWS_AHEAD / 2,
 };
 
@@ -130,6 +132,11 @@ static void prefetch_line_share(const job *work, const char *line, int64_t line_
     prefetch_run(line, line_step + first * per_index, min64(count * per_index, size * width));
 }
 
+/* That the picks of one block may span. */
+static int64_t table_bytes(const job *work) {
+  return abs64(stride(&work->plan->x, 0)) * work->plan->width * (int64_t)work->index.axis.size;
+}
+
 static void gather_block(const job *work, const block *here, char *to) {
   const tsv_gather_plan *plan = work->plan;
   /* An empty `x` may have no address to count from; nothing is read then. */
@@ -149,9 +156,8 @@ static void gather_block(const job *work, const block *here, char *to) {
                 .known = known,
                 .axis = work->index.axis,
                 .stream = work->stream && work->in_place};
-  const int64_t table_bytes = abs64(from.step) * (int64_t)from.axis.size;
-  from.unmapped = tsv_cpu_exceeds_cache(table_bytes);
-  from.far = table_bytes > UNPREFETCHED_TABLE_BYTES;
+  from.unmapped = tsv_cpu_exceeds_cache(table_bytes(work));
+  from.far = table_bytes(work) > UNPREFETCHED_TABLE_BYTES;
   if (!work->index_is_last) {
     pick(work, to, &from);
     return;
@@ -196,9 +202,11 @@ static bool repays_streaming(const job *work) {
   /* Stores to the cache overlap with the picking, which a copy from the buffer cannot. */
   if (work->index_is_last) return !tsv_cpu_bypass_is_slow && should_stream(elements, plan->width);
   const int64_t row_bytes = work->shape[plan->rank - 1] * plan->width;
+  const bool is_cached = !tsv_cpu_bypass_is_slow && !tsv_cpu_exceeds_cache(2 * table_bytes(work));
+  const int64_t shortest = is_cached ? STREAMED_CACHED_ROW_BYTES : STREAMED_ROW_BYTES;
   /* The table needs the cache more than the output does. */
   return should_stream(elements, 2 * plan->width) &&
-         (row_bytes >= STREAMED_ROW_BYTES || row_bytes % (2 * CACHE_LINE) == 0);
+         (row_bytes >= shortest || row_bytes % (2 * CACHE_LINE) == 0);
 }
 
 /* A streamed run must be long, for its ends share lines with others, and is not read back. */
