@@ -8,7 +8,7 @@
 
 #include "index/add.h"
 
-enum { LEAST_PITCH = 16, MOST_PITCH = 2 * CACHE_LINE, TARGETS_AHEAD = 32 };
+enum { LEAST_PITCH = 16, MOST_PITCH = 4 * CACHE_LINE, TARGETS_AHEAD = 32 };
 
 /* A carry holds the sums of one target's full runs. */
 typedef struct table {
@@ -105,8 +105,8 @@ ALWAYS_INLINE void add_batch(table *work, const batch *part, bool padded, int pi
     const uint32_t target = own->target;
     const char *term = terms + own->term * row_bytes;
     char *sums = all_sums + (int64_t)target * pitch;
-    prefetch(term, 2 * PREFETCH_BYTES);
-    if (pitch >= CACHE_LINE) prefetch(term, 2 * PREFETCH_BYTES + CACHE_LINE);
+    for (int line = 0; line <= (pitch >= CACHE_LINE) + (pitch == MOST_PITCH); line++)
+      prefetch(term, 2 * PREFETCH_BYTES + line * CACHE_LINE);
     prefetch(open, own[TARGETS_AHEAD].target);
     for (int byte = 0; byte < pitch; byte += CACHE_LINE)
       prefetch(all_sums + byte, (int64_t)own[TARGETS_AHEAD].target * pitch);
@@ -130,6 +130,8 @@ ALWAYS_INLINE void add_any_batch(table *work, const batch *part, bool padded, ts
     add_batch(work, part, true, 2 * LEAST_PITCH, kind);
   else if (work->pitch == 4 * LEAST_PITCH || !is_half(kind))
     add_batch(work, part, true, 4 * LEAST_PITCH, kind);
+  else if (work->pitch == 8 * LEAST_PITCH)
+    add_batch(work, part, true, 8 * LEAST_PITCH, kind);
   else
     add_batch(work, part, true, MOST_PITCH, kind);
 }

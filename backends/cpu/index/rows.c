@@ -82,12 +82,12 @@ ALWAYS_INLINE void add_rows_by(char *sums, int64_t target_step, term_rows terms,
 }
 
 /* Adds the rows' first `lines` cache lines of sums, which stay in registers meanwhile. That leaves
- * few enough instructions a row for the misses of several to overlap. */
+ * few enough instructions a row for the misses of several to overlap. It prefetches `fetched` bytes
+ * of each. */
 ALWAYS_INLINE void sum_strip(char *sums, term_rows terms, const entry *entries, int64_t count,
-                             int64_t known, int lines, tsv_dtype kind) {
+                             int64_t known, int lines, int64_t fetched, tsv_dtype kind) {
   const int vectors = lines * CACHE_LINE / MATH_BYTES,
             step = (int)sum_lanes(kind) * term_width(kind);
-  const bool ragged = ((uintptr_t)terms.at | (uintptr_t)terms.step) % CACHE_LINE;
   vu32 held[STRIP_LINES * CACHE_LINE / MATH_BYTES];
 #pragma GCC unroll 16
   for (int v = 0; v < vectors; v++)
@@ -97,10 +97,7 @@ ALWAYS_INLINE void sum_strip(char *sums, term_rows terms, const entry *entries, 
     if (position >= (uint64_t)terms.count) continue;
     const uint64_t later =
         entries[min64(i + terms.ahead, known - 1)].position * (uint64_t)terms.step;
-#pragma GCC unroll 4
-    for (int byte = 0; byte < vectors * step; byte += CACHE_LINE)
-      prefetch(terms.at + byte, (int64_t)later);
-    if (ragged) prefetch(terms.at + vectors * step - 1, (int64_t)later);
+    if (fetched) prefetch_run(terms.at, (int64_t)later, fetched);
     const char *row = terms.at + (int64_t)position * terms.step;
 #pragma GCC unroll 16
     for (int v = 0; v < vectors; v++)
@@ -135,12 +132,15 @@ ALWAYS_INLINE void sum_rows(char *sums, term_rows terms, const entry *entries, i
   const int64_t line = CACHE_LINE / sum_width(kind);
   const bool in_strips =
       sum_kind(kind) == TSV_FLOAT32 && terms.columns <= MOST_STRIPS * STRIP_LINES * line;
+  /* The first strip prefetches whole rows, so that the others find them in the cache. */
+  int64_t fetched = terms.columns * term_width(kind);
   while (in_strips && terms.columns >= line) {
     const int lines = terms.columns >= STRIP_LINES * line ? STRIP_LINES : 1;
     if (lines == STRIP_LINES)
-      sum_strip(sums, terms, entries, count, known, STRIP_LINES, kind);
+      sum_strip(sums, terms, entries, count, known, STRIP_LINES, fetched, kind);
     else
-      sum_strip(sums, terms, entries, count, known, 1, kind);
+      sum_strip(sums, terms, entries, count, known, 1, fetched, kind);
+    fetched = 0;
     sums += lines * CACHE_LINE;
     terms.at += lines * line * term_width(kind);
     terms.columns -= lines * line;

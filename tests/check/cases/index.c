@@ -250,9 +250,10 @@ static void short_rows(problem *p) {
   keep_dense(p->round / 4 % 2);
   p->dtype = LIST(tsv_dtype, TSV_FLOAT16, TSV_BFLOAT16, TSV_FLOAT32, TSV_FLOAT64)[p->round % 4];
   p->faulty = p->round % 7 == 6;
-  const int64_t widest = 64 / ref_width(p->dtype), width = widest >> p->round / 8;
+  const int64_t widest = (ref_width(p->dtype) == 2 ? 128 : 64) / ref_width(p->dtype),
+                width = widest >> p->round / 8;
   set_problem(p, SHAPE(count, width < 4 ? 2 : between(width / 2 + 1, width)), 0,
-              edge_length(2, count / 4));
+              edge_length(2, count / (width > 32 ? 16 : 4)));
 }
 
 static void last_axis(problem *p) {
@@ -378,7 +379,7 @@ static const regime float_adds[] = {{"streamed", streamed, 2, HEAVY},
 static const regime typed_adds[] = {
     {"buckets", buckets, 10, HEAVY},         {"in-order", in_order, 10, HEAVY},
     {"ragged-rows", ragged_rows, 24, HEAVY}, {"row-words", row_words, 144, HEAVY},
-    {"short-rows", short_rows, 32, HEAVY},   {0}};
+    {"short-rows", short_rows, 40, HEAVY},   {0}};
 
 static const regime typed_gathers[] = {
     {"ragged-rows", ragged_rows, 24, HEAVY}, {"reused-long-rows", reused_long_rows, 7, HEAVY}, {0}};
