@@ -93,8 +93,20 @@ typedef struct list {
   int64_t offset[SIDES][LISTED_SIDE];
 } list;
 
-static void make_list(list *places, const axes *side, int64_t first, int64_t count) {
-  if (places->first == first) return;
+/* The positions in one step of a side's outermost axis. Its pattern of offsets repeats after them.
+ */
+static int64_t period_of(const axes *side) {
+  return side->rank > 1 ? side->count / side->shape[TSV_MAX_PLAN_RANK - side->rank] : 1;
+}
+
+/* Moves the tile's start on by the whole periods before `first`, so that most tiles share a list.
+ */
+static void make_list(list *places, const axes *side, int64_t first, int64_t count, tile *here) {
+  const int64_t period = period_of(side), periods = first / period;
+  for (int k = 0; k < SIDES && periods; k++)
+    here->at[k] += periods * side->steps[k][TSV_MAX_PLAN_RANK - side->rank];
+  first -= periods * period;
+  if (places->first == first && places->count == count) return;
   places->first = first;
   stepper along;
   start_stepper(&along, side, first, count);
@@ -164,9 +176,9 @@ static void move_listed_tiles(int64_t begin, int64_t end, void *arg) {
   const tiling *job = arg;
   list rows = {.first = -1}, columns = {.first = -1};
   for (int64_t number = begin; number < end; number++) {
-    const tile here = find_tile(job, number);
-    make_list(&rows, &job->side[OUT], here.row, here.size.rows);
-    make_list(&columns, &job->side[SOURCE], here.column, here.size.columns);
+    tile here = find_tile(job, number);
+    make_list(&rows, &job->side[OUT], here.row, here.size.rows, &here);
+    make_list(&columns, &job->side[SOURCE], here.column, here.size.columns, &here);
     if (is_element_width(job->width))
       WITH_WIDTH(job->width, move_listed, job, &here, &rows, &columns, true);
     else if (job->width <= SHORT_RUN_BYTES)
@@ -176,10 +188,17 @@ static void move_listed_tiles(int64_t begin, int64_t end, void *arg) {
   }
 }
 
+/* In whole periods, if one fits. */
+static int64_t listed_length(const axes *side, int64_t wanted) {
+  const int64_t length = min64(wanted, LISTED_SIDE), period = period_of(side);
+  return period < length ? length - length % period : length;
+}
+
 static extent listed_tile(const tiling *job) {
   const extent size = fit_tile(job, LISTED_BYTES / job->width,
                                min64(LISTED_ROWS, ceil_div(LISTED_BYTES / 16, job->width)), 1);
-  return (extent){min64(size.rows, LISTED_SIDE), min64(size.columns, LISTED_SIDE)};
+  return (extent){listed_length(&job->side[OUT], size.rows),
+                  listed_length(&job->side[SOURCE], size.columns)};
 }
 
 /* Whether a side's dense pieces are long, or follow each other in long stretches. */
