@@ -47,7 +47,8 @@ class Jax(Contestant):
         if inputs.dtype != torch.float64:
             return super().bind(form, op, inputs)
         in_float64 = jax.enable_x64(True)  # or JAX would work on float32 copies, half as large
-        return in_float64(in_float64(super().bind)(form, op, inputs))
+        call: Callable[[], Any] = in_float64(in_float64(super().bind)(form, op, inputs))
+        return call
 
     def prepare(self, form: Form, arguments: list[Any]) -> Callable[[], Any]:
         static = [i for i, argument in enumerate(arguments) if not isinstance(argument, Array)]
