@@ -83,9 +83,10 @@ def _sliver_seconds(peer: Contestant, form: Form, op: str, sliver: Inputs) -> fl
 
 
 def _may_be_hopeless(peer: Contestant, inputs: Inputs) -> bool:
-    """A compiler is slow to probe, and has one known cliff.
+    """Whether a form should first be timed on slivers of the workload.
 
-    On a GPU it adds 16-bit floats by compare-and-swap, which takes seconds under skewed indices.
+    For a compiler each sliver costs a compilation, so only its one known cliff is probed: on a GPU
+    it adds 16-bit floats by compare-and-swap, which takes seconds under skewed indices.
     """
     workload = inputs.workload
     contended = inputs.device == "cuda" and inputs.dtype.itemsize == 2 and workload.index == "zipf"

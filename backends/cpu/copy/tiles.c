@@ -93,14 +93,13 @@ typedef struct list {
   int64_t offset[SIDES][LISTED_SIDE];
 } list;
 
-/* The positions in one step of a side's outermost axis. Its pattern of offsets repeats after them.
- */
+/* A side's pattern of offsets repeats after this many positions: one step of its outermost axis. */
 static int64_t period_of(const axes *side) {
   return side->rank > 1 ? side->count / side->shape[TSV_MAX_PLAN_RANK - side->rank] : 1;
 }
 
-/* Moves the tile's start on by the whole periods before `first`, so that most tiles share a list.
- */
+/* Lists the offsets of `count` positions from `first` on. The whole periods before `first` are
+ * added to the tile's start instead, so that most tiles can share one list. */
 static void make_list(list *places, const axes *side, int64_t first, int64_t count, tile *here) {
   const int64_t period = period_of(side), periods = first / period;
   for (int k = 0; k < SIDES && periods; k++)

@@ -94,7 +94,8 @@ static bool suits_padding(const addition *job) {
   const tsv_index_add_plan *plan = job->plan;
   if (plan->rank != 2 || !is_float(job->kind)) return false;
   const int64_t count = plan->index.count, columns = plan->shape[1];
-  /* Wider rows of 16-bit floats would need a sort, which costs more if the table is small. */
+  /* Rows of 16-bit floats otherwise need a sort. So with four times the usual terms to a target,
+   * they may be twice as wide. */
   const bool is_crowded = count / (4 * PADDED_TERMS) >= plan->index.size;
   const int widest = is_half(job->kind) && is_crowded ? 2 * CACHE_LINE : CACHE_LINE;
   return columns > 1 && columns * job->width <= widest && stride(&plan->source, 1) == 1 &&

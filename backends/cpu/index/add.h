@@ -33,9 +33,9 @@ tsv_status ISA(add_direct_rows)(const tsv_call *call, const addition *job, bool 
 tsv_status ISA(add_accumulated_lines)(const tsv_call *call, const addition *job);
 tsv_status ISA(add_accumulated_line)(const tsv_call *call, const addition *job);
 
-/* The same for a plan of rank 2 whose rows of floats follow each other in the
- * source, with a row of sums for each target. A row has up to 64 bytes, or 128 of 16-bit floats. It
- * checks the indices itself. */
+/* Keeps a row of sums and a count for each target, and checks the indices itself. For a plan of
+ * rank 2 whose rows of floats follow each other in the source, and have up to 64 bytes, or 128 if
+ * the floats are 16-bit. */
 tsv_status ISA(add_padded_rows)(const tsv_call *call, const addition *job);
 
 /* Whether no index is negative, out of range, or less than the one before. `index` must not be

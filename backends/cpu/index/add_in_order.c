@@ -49,8 +49,8 @@ typedef struct term_span {
 ALWAYS_INLINE vu32 add_run(vu32 sums, term_span terms, tsv_dtype kind) {
   const scalar alpha = load_term(terms.alpha, sum_kind(kind));
   for (int64_t i = 0; i < terms.count; i++, terms.at += terms.step) {
-    prefetch(terms.at,
-             PREFETCH_BYTES); /* each run's end is mispredicted, which stops reading ahead */
+    /* The end of each list is mispredicted, which keeps the core from reading ahead by itself. */
+    prefetch(terms.at, PREFETCH_BYTES);
     sums = add_products(sums, alpha, load_some_terms(terms.at, terms.columns, kind), kind);
   }
   return sums;

@@ -3,7 +3,7 @@
  * Those rows are padded to a power of two, so a term costs a few whole loads and stores, and no
  * store is too narrow for the next load to be served from it. The padding takes in the start of the
  * next term, and is dropped. A thread owns a range of targets, and picks their terms out of the
- * index. The output is written last, so that pass also serves as the check of the indices. */
+ * index. The output is written last, so picking can also find the bad indices. */
 #include <stdatomic.h>
 
 #include "index/add.h"
@@ -24,7 +24,7 @@ typedef struct table {
   atomic_bool skipped; /* whether an index named no target */
 } table;
 
-/* Each thread reads the index for itself, so each may see all its terms go to one range. */
+/* If the index changes during the call, each thread may find every term in its own range. */
 static int64_t most_carries(const table *work) {
   return min64(work->job->plan->index.size,
                work->job->index.count / RUN * ceil_div(work->job->plan->index.size, work->range));
@@ -72,7 +72,7 @@ static void pick_terms(table *work, batch *part, int64_t first, int64_t count, u
   const bounds axis = work->job->index.axis;
   picked *next = part->own;
   int64_t i = 0;
-  /* A line of plain indices is read whole, or each load might wait for the store before it. */
+  /* A cache line of indices is loaded before any is stored, so that no load waits for a store. */
   for (; i + INDEX_LINE <= count; i += INDEX_LINE) {
     prefetch(raw + i, sizeof buffer);
     uint64_t targets[INDEX_LINE];
@@ -105,6 +105,7 @@ ALWAYS_INLINE void add_batch(table *work, const batch *part, bool padded, int pi
     const uint32_t target = own->target;
     const char *term = terms + own->term * row_bytes;
     char *sums = all_sums + (int64_t)target * pitch;
+    /* Later terms: one cache line for the shortest rows, and up to three for longer ones. */
     for (int line = 0; line <= (pitch >= CACHE_LINE) + (pitch == MOST_PITCH); line++)
       prefetch(term, 2 * PREFETCH_BYTES + line * CACHE_LINE);
     prefetch(open, own[TARGETS_AHEAD].target);

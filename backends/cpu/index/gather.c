@@ -132,7 +132,7 @@ static void prefetch_line_share(const job *work, const char *line, int64_t line_
     prefetch_run(line, line_step + first * per_index, min64(count * per_index, size * width));
 }
 
-/* That the picks of one block may span. */
+/* The bytes that `x` spans along the indexed axis. */
 static int64_t table_bytes(const job *work) {
   return abs64(stride(&work->plan->x, 0)) * work->plan->width * (int64_t)work->index.axis.size;
 }

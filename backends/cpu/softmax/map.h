@@ -5,8 +5,8 @@
 #include "softmax/formula.h"
 #include "softmax/reduce.h"
 
-/* A shorter line would spend more on its ragged ends than streaming saves. Those of 16-bit floats
- * cost more. */
+/* A shorter line would spend more on its ragged ends than streaming saves. The ends of a
+ * 16-bit line cost more, so it must be longer. */
 ALWAYS_INLINE bool repays_streaming(int64_t length, int width) {
   return length * width >= (width == 2 ? 1024 : 512);
 }
@@ -119,7 +119,8 @@ ALWAYS_INLINE void map_line(variant v, const line *at, int64_t length, bool stre
   map_edge(v, at, end, length);
 }
 
-/* map_pair prefetches only the middle of a line. That misses much of a short, ragged one. */
+/* Prefetches the next tile's line at its first cache line and its last two. map_pair covers only
+ * what lies between those, which is too little of a short, unaligned line. */
 ALWAYS_INLINE void prefetch_edges(variant v, const line *at, int64_t length) {
   const int64_t last = length * float_width(v.in) - 1;
   if (((uintptr_t)at->x | (uintptr_t)at->out | (uintptr_t)(last + 1)) % CACHE_LINE == 0) return;
