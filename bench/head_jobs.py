@@ -115,10 +115,10 @@ def _policy(*trains: str) -> Job:
     return Job(_policy_terms, _our_policy_loss, {**trl}, trains)
 
 
-def _distillation(beta: float) -> Job:
+def _distillation(beta: float, logits_dtype: torch.dtype | None = None) -> Job:
     return Job(
         partial(_divergences, beta=beta),
-        lambda b: tt.linear_divergence(*b[:4], beta=beta).mean(),
+        lambda b: tt.linear_divergence(*b[:4], beta=beta, logits_dtype=logits_dtype).mean(),
         {
             "TRL": partial(_trl_divergence, beta=beta),
             "Liger": partial(_liger_divergence, beta=beta),
@@ -136,6 +136,7 @@ JOBS = {
     "log_prob": _policy("hidden", "weight"),
     "frozen": _policy("hidden"),
     "kl": _distillation(0.0),
+    "kl_unrounded": _distillation(0.0, torch.float32),
     "jsd": _distillation(0.5),
     "kl_of_logits": Job(
         partial(_divergences, beta=0),
