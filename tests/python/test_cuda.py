@@ -1,5 +1,6 @@
 """Streams, graphs, late errors, transfers and memory on a CUDA device."""
 
+import gc
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -231,6 +232,7 @@ def test_pinned_memory_outlives_its_transfer(torch):
 def test_scratch_comes_from_pytorch(torch):
     x, source = torch.zeros(1000, 8, device="cuda"), torch.ones(1 << 20, 8, device="cuda")
     index = torch.randint(1000, (1 << 20,), device="cuda")
+    gc.collect()
     before = torch.cuda.memory_allocated()
     torch.cuda.reset_peak_memory_stats()
     tensieve.index_add(x, index, source, out=x)

@@ -2,6 +2,7 @@
 
 # ruff: noqa: E402
 
+import gc
 import math
 
 import numpy as np
@@ -121,9 +122,13 @@ def test_both_gradients_of_a_fill_take_one_pass(monkeypatch):
 
 def peak_bytes(step, device):
     if device == "cuda":
+        # Whatever is freed during the step lowers its peak: garbage, or an earlier step's
+        # gradients, which autograd's own thread lets go some time after that step has returned.
+        gc.collect()
         torch.cuda.reset_peak_memory_stats()
         before = torch.cuda.memory_allocated()
-        step()
+        with torch.autograd.set_multithreading_enabled(False):
+            step()
         return torch.cuda.max_memory_allocated() - before
     activities = [torch.profiler.ProfilerActivity.CPU]
     with torch.profiler.profile(activities=activities, profile_memory=True) as profile:
