@@ -184,6 +184,7 @@ def test_a_selection_of_unknown_length_cannot_be_captured(cuda, torch):
 def test_capture_in_cupy():
     kind = CuPy()
     call = CALLS["index_add"].on(kind)
+    kind.cupy.cuda.Device().synchronize()  # The stream below would not wait for the uploads.
     with kind.cupy.cuda.Stream(non_blocking=True) as stream:
         stream.begin_capture()
         result = call()
