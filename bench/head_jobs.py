@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -115,10 +115,11 @@ def _policy(*trains: str) -> Job:
     return Job(_policy_terms, _our_policy_loss, {**trl}, trains)
 
 
-def _distillation(beta: float, logits_dtype: torch.dtype | None = None) -> Job:
+def _distillation(beta: float, **options: Any) -> Job:
+    """The `options` are those of `linear_divergence`."""
     return Job(
         partial(_divergences, beta=beta),
-        lambda b: tt.linear_divergence(*b[:4], beta=beta, logits_dtype=logits_dtype).mean(),
+        lambda b: tt.linear_divergence(*b[:4], beta=beta, **options).mean(),
         {
             "TRL": partial(_trl_divergence, beta=beta),
             "Liger": partial(_liger_divergence, beta=beta),
@@ -135,9 +136,10 @@ JOBS = {
     ),
     "log_prob": _policy("hidden", "weight"),
     "frozen": _policy("hidden"),
-    "kl": _distillation(0.0),
-    "kl_unrounded": _distillation(0.0, torch.float32),
-    "jsd": _distillation(0.5),
+    "kl": _distillation(0.0, reduction="mean"),
+    "kl_unrounded": _distillation(0.0, reduction="mean", logits_dtype=torch.float32),
+    "kl_by_row": _distillation(0.0),
+    "jsd": _distillation(0.5, reduction="mean"),
     "kl_of_logits": Job(
         partial(_divergences, beta=0),
         lambda b: tt.divergence(b.hidden, b.teacher_hidden).mean(),

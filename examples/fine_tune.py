@@ -99,7 +99,8 @@ def distillation(model: Any, batch: Batch, teacher: Any) -> Tensor:
         teacher_bias=theirs.bias,
         softcap=ours.softcap,
         teacher_softcap=theirs.softcap,
-    ).mean()
+        reduction="mean",
+    )
 
 
 # ---- The same from the logits, in stock PyTorch ----

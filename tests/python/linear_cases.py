@@ -1,6 +1,7 @@
 """The linear forms beside PyTorch on whole logits, and tiles so small that a test crosses many."""
 
 from contextlib import contextmanager
+from functools import partial
 from unittest import mock
 
 import pytest
@@ -100,6 +101,7 @@ def teacher_for(hidden, weight):
 
 
 def stock_divergence(hidden, weight, bias, teacher, beta=0, teacher_softcap=None, **options):
+    reduction = options.pop("reduction", "none")
     s = logits_of(hidden, weight, bias, **options).log_softmax(-1)
     options["softcap"] = teacher_softcap
     t = logits_of(*(each.to(hidden.dtype) for each in teacher), **options).log_softmax(-1)
@@ -108,9 +110,11 @@ def stock_divergence(hidden, weight, bias, teacher, beta=0, teacher_softcap=None
         return (p.exp() * (p - q)).sum(-1)
 
     if beta in (0, 1):
-        return (kl(s, t) if beta else kl(t, s),)
-    m = (beta * t.exp() + (1 - beta) * s.exp()).log()
-    return (beta * kl(t, m) + (1 - beta) * kl(s, m),)
+        rows = kl(s, t) if beta else kl(t, s)
+    else:
+        m = (beta * t.exp() + (1 - beta) * s.exp()).log()
+        rows = beta * kl(t, m) + (1 - beta) * kl(s, m)
+    return (rows if reduction == "none" else getattr(rows, reduction)(),)
 
 
 def divergence(hidden, weight, bias, teacher, **options):
@@ -137,7 +141,9 @@ FORMS = {
     "log_prob": (log_prob, stock_log_prob),
     "mean": (cross_entropy, stock_cross_entropy),
     "divergence": (divergence, stock_divergence),
+    "mean_divergence": tuple(partial(f, reduction="mean") for f in (divergence, stock_divergence)),
 }
+WITH_TEACHER = ("divergence", "mean_divergence")
 EACH_FORM = pytest.mark.parametrize("form", FORMS)
 BOTH_WAYS = pytest.mark.parametrize("trains", [ALL, FROZEN], ids=["all", "frozen"])
 
@@ -145,7 +151,7 @@ BOTH_WAYS = pytest.mark.parametrize("trains", [ALL, FROZEN], ids=["all", "frozen
 def problem(form, *arguments, **shape):
     """Our function and PyTorch's, the layer, and the target or the teacher."""
     layer, target = draw(*arguments, **shape)
-    return *FORMS[form], layer, teacher_for(*layer[:2]) if form == "divergence" else target
+    return *FORMS[form], layer, teacher_for(*layer[:2]) if form in WITH_TEACHER else target
 
 
 def assert_same_bits(found, expected):

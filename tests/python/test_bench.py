@@ -326,7 +326,7 @@ def test_heads(bench, device, monkeypatch):
     monkeypatch.setattr(heads, "LIBRARIES", dict.fromkeys(heads.LIBRARIES, "not-installed"))
     report = bench("heads", "--rows", "gpt2", "logits", device=device)
     rows, figures = {row["name"]: row for row in report["rows"]}, report["figures"]
-    assert len(rows) == 8
+    assert len(rows) == 9
     assert all(row["seconds"].keys() == {"tensieve", "eager"} for row in rows.values())
     assert not any(row["remarks"] for row in rows.values())
     assert figures["extra_bytes"].keys() == rows.keys()

@@ -22,6 +22,7 @@ from linear_cases import (  # noqa: E402
     FROZEN,
     IGNORED,
     TRAINS,
+    WITH_TEACHER,
     assert_same_bits,
     draw,
     problem,
@@ -124,13 +125,14 @@ def test_cross_entropy_with_soft_targets(device, smoothing, reduction, trains):
 @TRAINS
 @pytest.mark.parametrize("beta", [0, 0.3, 1])
 @pytest.mark.parametrize("case", ["plain", "options", "temperatures"])
-def test_divergence(device, case, beta, trains):
+@pytest.mark.parametrize("reduction", ["mean", "sum", "none"])
+def test_divergence(device, reduction, case, beta, trains):
     ours, theirs, layer, teacher = problem("divergence", device)
     options = {
         "plain": {},
         "options": {"temperature": 2.0, "softcap": 3.0, "teacher_softcap": 5.0},
         "temperatures": {"temperature": ramp(layer[0][:, :1, 0])},
-    }[case] | {"beta": beta, "trains": trains}
+    }[case] | {"beta": beta, "reduction": reduction, "trains": trains}
     assert_close(run(ours, layer, teacher, **options), run(theirs, layer, teacher, **options))
 
 
@@ -152,7 +154,7 @@ def test_layouts(device, form):
     hidden = hidden[:1].expand_as(hidden)
     clean = run(ours, [hidden.contiguous(), weight, bias], other)
     odd = [hidden, weight.T.contiguous().T, bias.repeat_interleave(2)[1::2]]
-    other = other if form == "divergence" else other.T.contiguous().T.short()
+    other = other if form in WITH_TEACHER else other.T.contiguous().T.short()
     assert_close(run(ours, odd, other), clean)
 
 
@@ -202,8 +204,11 @@ def errors(found, right):
 @EACH_FORM
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
 def test_16_bits_are_as_accurate_as_eager_pytorch(device, dtype, form, trains):
-    """Over 12 tiles of rows and 8 of columns, where sums in 16 bits would be twice as far off."""
-    ours, theirs, layer, other = problem(form, device, dtype, rows=(96,), width=32, classes=96)
+    """Over a dozen tiles of rows and 8 of columns, where 16-bit sums would be twice as far off."""
+    # We divide by the count after rounding and PyTorch before. Only for a power of two do both
+    # round alike; otherwise the errors of so few numbers differ by a fifth either way, by chance.
+    rows = 128 if form == "mean_divergence" else 96
+    ours, theirs, layer, other = problem(form, device, dtype, rows=(rows,), width=32, classes=96)
     right = run(theirs, [each.double() for each in layer], other, trains=trains)
     found = run(ours, layer, other, trains=trains)
     assert [each.dtype for each in found] == [torch.float32] + [dtype] * sum(trains)
@@ -222,7 +227,7 @@ def test_autocast(device, form, trains):
     ours, _, layer, other = problem(form, device, torch.float32)
     with torch.autocast(device, torch.bfloat16):
         found = run(ours, layer, other, trains=trains)
-    other = [each.bfloat16() for each in other] if form == "divergence" else other
+    other = [each.bfloat16() for each in other] if form in WITH_TEACHER else other
     expected = run(ours, [each.bfloat16() for each in layer], other, trains=trains)
     assert {each.dtype for each in found} == {torch.float32}
     assert_same_bits([a.to(b.dtype) for a, b in zip(found, expected, strict=True)], expected)
@@ -233,10 +238,10 @@ def test_autocast(device, form, trains):
 def test_a_loss_scale_saves_small_gradients_in_float16(device, form, trains):
     """Most probabilities are below float16's least number, and their gradients show it."""
     ours, theirs, (hidden, weight, bias), other = problem(form, device, torch.float16)
-    for each in [bias, other[2]] if form == "divergence" else [bias]:
+    for each in [bias, other[2]] if form in WITH_TEACHER else [bias]:
         each[4:] -= 20
     weight[:4] = 0  # So that the gradient of `hidden` comes from the improbable classes alone.
-    other = other if form == "divergence" else other.clamp(max=3)
+    other = other if form in WITH_TEACHER else other.clamp(max=3)
 
     def scaled(function):
         return lambda *arguments: [2.0**13 * function(*arguments)[0].sum()]
@@ -275,6 +280,7 @@ def test_a_real_size(real_tiles, form, trains):
     by_kernel = partial(FROM_LOGITS[form], other=other)
     right = run(by_kernel, [each.float() for each in layer], trains=trains)
     eager = errors(run(by_kernel, layer, trains=trains), right)
+    torch.cuda.empty_cache()  # Other processes run these tests at the same time.
     assert all(a <= 1.05 * b + 1e-5 for a, b in zip(errors(found, right), eager, strict=True))
 
 
@@ -286,6 +292,7 @@ FROM_LOGITS = {
     "divergence": lambda *x, other: [
         tt.divergence(linear(*x), linear(*(each.to(x[0].dtype) for each in other)))
     ],
+    "mean_divergence": lambda *x, other: [FROM_LOGITS["divergence"](*x, other=other)[0].mean()],
 }
 
 
@@ -335,6 +342,7 @@ def bad_calls(h, w, b, t):
         (lambda: ce(h, w, t, z_loss=-1), ValueError, "z_loss is -1"),
         (lambda: ce(h, w, t, weight=b[1:]), ValueError, r"weight has shape \(28,\)"),
         (lambda: ce(h, w, t, weight=b * learned), RuntimeError, "weight has no gradient"),
+        (lambda: kl(h, w, reduction="batchmean"), ValueError, "reduction is 'batchmean'"),
         (lambda: kl(h, w, beta=1.5), ValueError, "beta"),
         (lambda: kl(h, w, teacher_softcap=-1), ValueError, "teacher_softcap"),
         (lambda: kl(h, w[1:]), ValueError, r"\(3, 7, 29\) and the teacher's \(3, 7, 28\)"),

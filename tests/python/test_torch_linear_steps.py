@@ -17,6 +17,7 @@ from linear_cases import (  # noqa: E402
     FROZEN,
     IGNORED,
     WIDTH,
+    WITH_TEACHER,
     assert_same_bits,
     draw,
     problem,
@@ -58,24 +59,26 @@ def products(monkeypatch):
         ("log_prob", FROZEN, 2),
         ("divergence", ALL, 6),
         ("divergence", FROZEN, 3),
+        ("mean_divergence", ALL, 4),
+        ("mean_divergence", FROZEN, 3),
     ],
 )
 def test_the_number_of_products(device, products, form, trains, count):
     """Ignored rows cost none, since the target is on the host."""
     ours, theirs, (hidden, weight, _), target = problem(form, device)
     layer, rows = [hidden, weight, None], hidden.shape[:-1].numel()
-    if form == "divergence":
+    if form in WITH_TEACHER:
         other = given = [hidden + 1, weight + 1, None]
     else:
         other, given, rows = target, target.cpu(), int((target != IGNORED).sum())
     found = run(ours, layer, given, trains=trains)
     assert sum(products) == count * rows * WIDTH * CLASSES
-    if form != "divergence":
+    if form not in WITH_TEACHER:
         assert_close(found, run(theirs, layer, other, trains=trains))
     products.clear()
     with torch.no_grad():
         ours(hidden.requires_grad_(), weight.requires_grad_(), None, given)
-    assert sum(products) == (2 if form == "divergence" else 1) * rows * WIDTH * CLASSES
+    assert sum(products) == (2 if form in WITH_TEACHER else 1) * rows * WIDTH * CLASSES
 
 
 @BOTH_WAYS
@@ -86,7 +89,7 @@ def test_memory_does_not_grow_with_the_logits(device, form, trains):
     def peak(count):
         shape = {"rows": (count,), "width": 2, "classes": classes}
         ours, _, layer, other = problem(form, device, **shape)
-        other = other if form == "divergence" else other.clamp(min=0)
+        other = other if form in WITH_TEACHER else other.clamp(min=0)
         return peak_bytes(lambda: run(ours, layer, other, trains=trains), device)
 
     if device == "cuda":
@@ -164,6 +167,20 @@ def test_compile(device, form, trains):
         assert_same_bits(found, run(ours, layer, other, trains=trains))
 
 
+@pytest.mark.parametrize("count", [0, 9])
+def test_a_compiled_mean_of_the_rows_that_a_mask_keeps(device, count):
+    """The compiler cannot know how many there are."""
+    ours, theirs, layer, teacher = problem("mean_divergence", device, rows=(20,))
+    keep = torch.arange(20, device=device) < count
+
+    def masked(function):
+        return lambda x, *rest: function(x[keep], *rest, [teacher[0][keep], *teacher[1:]])
+
+    torch.compiler.reset()
+    compiled = torch.compile(masked(ours), fullgraph=True, backend="aot_eager")
+    assert_close(run(compiled, layer), run(masked(theirs), layer), equal_nan=True)
+
+
 def test_inductor_with_autocast(device):
     layer, target = draw(device, torch.float32)
     teacher = teacher_for(*layer[:2])
@@ -174,6 +191,7 @@ def test_inductor_with_autocast(device):
                 *cases.log_prob(hidden, weight, bias, target, entropy=True),
                 *cases.cross_entropy(hidden, weight, bias, target, label_smoothing=0.1),
                 *cases.divergence(hidden, weight, bias, teacher, beta=0.5),
+                *cases.divergence(hidden, weight, bias, teacher, reduction="mean"),
             ]
 
     torch.compiler.reset()

@@ -26,6 +26,11 @@ def check_reduction(name: str, reduction: str) -> None:
         raise ValueError(f"{name}: reduction is {reduction!r}; it must be 'mean', 'sum' or 'none'")
 
 
+def mean_of(total: Tensor, divisor: Tensor) -> Tensor:
+    """With no row to count the mean is NaN and its gradients are 0, as in PyTorch."""
+    return total.masked_fill(divisor == 0, 0) / divisor
+
+
 def check_nothing_ignored(name: str, ignore_index: int | None) -> None:
     """For a soft target."""
     if ignore_index is not None and ignore_index >= 0:

@@ -15,7 +15,7 @@ from ..._ops.loss_terms import row_terms
 from ..._options import as_softcap, by_value
 from .._errors import BadValueError
 from .._namespace import TORCH
-from .._row_loss import RowLoss, check_nothing_ignored, check_reduction, class_weights
+from .._row_loss import RowLoss, check_nothing_ignored, check_reduction, class_weights, mean_of
 from .._shards import vocabulary_size
 from ._arguments import Linear, check_constants, check_device, logits_type, row_targets
 from ._head import Flags, Restore, Results, TargetHead, operator_of
@@ -186,8 +186,4 @@ def linear_cross_entropy(
     if not is_summed:
         return placement.all_rows(loss)
     loss = placement.total(loss)
-    if reduction == "sum":
-        return loss
-    divisor = placement.total(divisor.detach())
-    # With no row to count the mean is NaN and its gradients are 0, as in PyTorch.
-    return loss.masked_fill(divisor == 0, 0) / divisor
+    return loss if reduction == "sum" else mean_of(loss, placement.total(divisor.detach()))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 import torch
 from torch import Tensor
@@ -14,8 +14,9 @@ from ..._ops import DType, Number, Spec
 from ..._options import as_real, as_softcap
 from .._dtensor import is_dtensor
 from .._errors import BadTypeError, BadValueError
+from .._row_loss import check_reduction, mean_of
 from ._arguments import Linear, check_constants, check_device, logits_type, row_temperatures
-from ._head import Flags, Head, Results, operator_of
+from ._head import Flags, Head, Restore, Results, operator_of
 from ._layer import Layer
 from ._placement import gathered
 
@@ -25,6 +26,8 @@ _TEACHER = ("teacher_hidden", "teacher_weight", "teacher_bias")
 
 @dataclass
 class LinearDivergence(Head):
+    """Gives the rows' divergences or their sum."""
+
     hidden: Tensor
     weight: Tensor
     bias: Tensor | None
@@ -40,6 +43,7 @@ class LinearDivergence(Head):
     temperature: Number
     softcap: Number | None
     teacher_softcap: Number | None
+    is_summed: bool
 
     name, result_count = _NAME, 2
     row_fields = ("hidden", "teacher_hidden", "temperatures")
@@ -53,7 +57,11 @@ class LinearDivergence(Head):
         return (), (5,)
 
     def public_specs(self) -> Sequence[Spec]:
-        return (Spec(self.hidden.shape[:1], self.computing_type),)
+        return (Spec(() if self.is_summed else self.hidden.shape[:1], self.computing_type),)
+
+    def public_results(self, values: Results, stats: Tensor, restore: Restore) -> Results:
+        assert values[0] is not None
+        return (values[0].sum(),) if self.is_summed else values
 
     def whole_row_tables(self, grads: Results) -> int:
         return 1
@@ -87,6 +95,7 @@ def linear_divergence(
     *,
     bias: Tensor | None = None,
     teacher_bias: Tensor | None = None,
+    reduction: Literal["mean", "sum", "none"] = "none",
     beta: float = 0,
     temperature: float | Tensor = 1,
     softcap: float | None = None,
@@ -96,13 +105,15 @@ def linear_divergence(
     """`divergence` of `F.linear(hidden, weight, bias)` from the teacher's, a tile at a time.
 
     The two models share their rows and vocabulary, and may differ in width. The teacher has no
-    gradient, so its tensors must need none. `logits_dtype=torch.float32` keeps the products of
+    gradient, so its tensors must need none. A `reduction` over the rows saves a third of the
+    matrix products when the weight trains. `logits_dtype=torch.float32` keeps the products of
     16-bit inputs unrounded.
     """
     student = Linear(hidden, weight, bias)
     teacher = Linear(teacher_hidden, teacher_weight, teacher_bias)
     student.check_shapes(_NAME)
     teacher.check_shapes(_NAME, _TEACHER)
+    check_reduction(_NAME, reduction)
     check_constants(_NAME, **dict(zip(_TEACHER, teacher, strict=True)))
     shape, teacher_shape = ((*x.hidden.shape[:-1], x.weight.shape[0]) for x in (student, teacher))
     if shape != teacher_shape:
@@ -126,12 +137,16 @@ def linear_divergence(
     temperatures, number = row_temperatures(_NAME, temperature, hidden)
     temperatures = None if temperatures is None else temperatures.flatten()
 
+    student, is_summed = student.flat(), reduction != "none"
     divergence: Tensor = _OPERATOR(
-        *(*student.flat(), *teacher.flat(), temperatures, *dtypes, tile_dtype),
-        student.keeps(dtypes[0], is_summed=False),
+        *(*student, *teacher.flat(), temperatures, *dtypes, tile_dtype),
+        student.keeps(dtypes[0], is_summed=is_summed),
         as_real(_NAME, "beta", beta),
         number,
         as_softcap(_NAME, "softcap", softcap),
         as_softcap(_NAME, "teacher_softcap", teacher_softcap),
+        is_summed,
     )[0]
-    return divergence.view(hidden.shape[:-1])
+    if reduction == "mean":
+        return mean_of(divergence, divergence.new_full((), student.hidden.shape[0]))
+    return divergence if is_summed else divergence.view(hidden.shape[:-1])
