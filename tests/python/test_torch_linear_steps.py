@@ -218,6 +218,18 @@ def test_the_operators_describe_their_results(device, form, trains):
         torch.library.opcheck(op, detached, test_utils=("test_schema", "test_faketensor"))
 
 
+@BOTH_WAYS
+@EACH_FORM
+def test_meta_tensors(form, trains):
+    def describe(device):
+        ours, _, layer, other = problem(form, device, torch.bfloat16)
+        results = run(ours, layer, other, trains=trains)
+        assert {each.device.type for each in results} == {device}
+        return [(each.shape, each.dtype) for each in results]
+
+    assert describe("meta") == describe("cpu")
+
+
 @EACH_FORM
 def test_torch_func(device, form):
     ours, theirs, (hidden, *parameters), other = problem(form, device)

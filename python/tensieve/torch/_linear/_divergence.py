@@ -105,9 +105,9 @@ def linear_divergence(
     """`divergence` of `F.linear(hidden, weight, bias)` from the teacher's, a tile at a time.
 
     The two models share their rows and vocabulary, and may differ in width. The teacher has no
-    gradient, so its tensors must need none. A `reduction` over the rows saves a third of the
-    matrix products when the weight trains. `logits_dtype=torch.float32` keeps the products of
-    16-bit inputs unrounded.
+    gradient, so its tensors must need none. When the weight trains, and except in float16, a
+    `reduction` over the rows saves a third of the matrix products. `logits_dtype=torch.float32`
+    keeps the products of 16-bit inputs unrounded.
     """
     student = Linear(hidden, weight, bias)
     teacher = Linear(teacher_hidden, teacher_weight, teacher_bias)

@@ -47,6 +47,8 @@ def _parts(kept: Tensor, shapes: Shapes, *, clear: bool = False) -> list[Any]:
 
 @contextmanager
 def _plain_products(device: torch.device) -> Iterator[None]:
+    if device.type == "meta":  # As from a plain call, this error sends the call to the dispatcher.
+        raise TypeError("a meta tensor has no memory")
     with torch.no_grad(), torch.autocast(device.type, enabled=False):
         yield
 
