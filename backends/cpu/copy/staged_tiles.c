@@ -32,7 +32,8 @@ typedef struct line_list {
   const char *lines[MOST_LINES];
 } line_list;
 
-/* By their last bytes: a piece's partial first line came with the tile before. */
+/* Lists the source addresses to prefetch for a tile. They are a cache line apart, and end at each
+ * row's last byte. That may leave out a row's partial first line, which the tile before read. */
 static void list_lines(line_list *list, const tiling *job, const tile *here) {
   const char *from = here->at[SOURCE] + here->column * job->width, **end = list->lines;
   stepper rows;

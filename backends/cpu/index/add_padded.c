@@ -1,9 +1,11 @@
 /* index_add of short rows in no order, through a table with a row of sums for each target.
  *
- * Those rows are padded to a power of two, so a term costs a few whole loads and stores, and no
- * store is too narrow for the next load to be served from it. The padding takes in the start of the
- * next term, and is dropped. A thread owns a range of targets, and picks their terms out of the
- * index. The output is written last, so picking can also find the bad indices. */
+ * The rows of sums are padded to a power of two. A term then costs a few whole loads and stores,
+ * and each load of sums matches an earlier store, as store-to-load forwarding needs. Loads of the
+ * source are as wide, so they run into the next term; those lanes land in the padding, unused.
+ *
+ * A thread owns a range of targets, and picks their terms out of the index, checking each index as
+ * it goes. The output is written only afterwards, so a bad index leaves it untouched. */
 #include <stdatomic.h>
 
 #include "index/add.h"
@@ -23,8 +25,10 @@ typedef struct table {
   _Atomic uint32_t carries;
   atomic_bool skipped; /* whether an index named no target */
 } table;
+_Static_assert(RUN == UINT8_MAX + 1, "`open` wraps as a run fills");
 
-/* If the index changes during the call, each thread may find every term in its own range. */
+/* The most targets that can fill a run. That is count / RUN, but it is allowed for each range: if
+ * the index changes during the call, every thread may find all the terms in its own range. */
 static int64_t most_carries(const table *work) {
   return min64(work->job->plan->index.size,
                work->job->index.count / RUN * ceil_div(work->job->plan->index.size, work->range));

@@ -28,7 +28,8 @@ OUT_OF_LINE const char *gather_mask(const tsv_mask_scan_plan *plan, int64_t firs
   return buffer;
 }
 
-/* Returns how many bits it set. A group that is not full ends with a word that is not. */
+/* Packs `count` mask bytes into bits, and returns how many are set. A group shorter than GROUP_BITS
+ * ends with a word that is padded with zeros, and may be all padding. */
 static int64_t pack_group(uint64_t *words, const char *mask, int64_t count) {
   int64_t set = 0, done = 0;
   for (; done + WORD_BITS <= count; done += WORD_BITS) {

@@ -1,7 +1,7 @@
 #include "reduce/job.h"
 
 enum {
-  /* With fewer terms than this, threads share out the columns too. */
+  /* With fewer terms than this, share_terms divides the parts among threads instead. */
   FEWEST_SHARED_TERMS = 4 * BATCH_TERMS,
   FEWEST_ROWS_AHEAD = 4
 };

@@ -96,7 +96,7 @@ OUT_OF_LINE void find_winners(const tile *given, term_list run, state into) {
   const bool lowest = part.plan->reduce == TSV_REDUCE_MIN;
   real *best = into.values;
   _Alignas(MATH_BYTES) real winners[TILE_COLUMNS]; /* within the run, so exact */
-  /* Only the first term can be left with this value. */
+  /* If no term beats this start value, then all equal it, and term 0 rightly wins. */
   fill_vectors(&part, best, lowest ? INFINITY : -INFINITY);
   fill_vectors(&part, winners, 0);
   for (int64_t k = 0; k < run.count; k++) {

@@ -12,9 +12,12 @@ namespace {
 
 constexpr int kThreads = 128;
 
-// A row is cut into equal parts, of which the last may be short. A thread owns one cell of a table
-// that has a row for each run and then for each segment, and a column for each word of a part.
-// Where a slice has several rows, or lines, each line has such a table.
+// How threads divide the work. A slice consists of one or more lines, each of `row_words` words. A
+// line is cut into P parts of `columns` words, of which the last part may be short.
+//
+// Each line has a table of threads, `rows` by `columns`. The first `run_rows` rows are slots for
+// the runs of long segments, and each later row is a segment. A thread sums the word in its column
+// of every part.
 struct Table {
   Divider columns, blocks;
   uint32_t run_rows, rows;
@@ -75,7 +78,8 @@ struct RowShare {
     return terms;
   }
 
-  // Adds the entries' terms in order. With no list of positions, each entry is its own.
+  // Adds the entries' terms in order. Entry i reads slice list[i] of the source, or slice i if
+  // `list` is null.
   __device__ void add_run(const IndexAdd &add, typename S::Sums (&sums)[P], const char *column,
                           uint32_t stride, const uint32_t *list, const Entries &entries) const {
     const uint32_t last = static_cast<uint32_t>(add.indices.count) - 1;
@@ -131,7 +135,9 @@ __global__ void __launch_bounds__(kThreads, RowShare<S, P>::kResidentBlocks)
 
   const bool is_run = row < table.run_rows, copies = add.copies && !is_run;
   typename RowShare<S, P>::Terms terms = {};
-  if (copies && add.x) terms = share.load(add.x + offset(kOld, segment)); // without waiting
+  // `copies` implies a dense grouping, where a segment's number is its destination. So this load
+  // can start before the entries are read.
+  if (copies && add.x) terms = share.load(add.x + offset(kOld, segment));
   Entries entries = {0, 0, segment, true};
   if (usable)
     entries = is_run ? entries_of_run(grouping, row) : entries_of_segment(grouping, segment);
@@ -209,7 +215,8 @@ tsv_status launch(const Call &call, const IndexAdd &add, const Grouping &groupin
 
 bool suits_rows(const IndexAdd &add, const Slices<3> &slices, const Grouping &grouping) {
   if (!is_float(add.dtype) || grouping.keys.wide || add.carried) return false;
-  // Rows of two bytes may be carried too. Lines that interleave are read best a slice at a time.
+  // For rows of two bytes the grouping may hold values in place of positions (add.halves), which
+  // this kernel cannot read. Lines that interleave in memory are faster in add_columns.
   if (add.row_bytes < 4 || add.inner_columns * add.word > add.row_bytes) return false;
   for (int64_t bytes : {add.row_bytes, add.slice_strides[kOld], add.slice_strides[kSource],
                         add.slice_strides[kNew]})

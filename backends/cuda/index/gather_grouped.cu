@@ -43,8 +43,9 @@ __device__ Entries load_entries(const Integers &list, int64_t batch) {
   return same_bits<Entries>(__ldg(static_cast<const uint4 *>(list.data) + batch));
 }
 
-// A thread copies one vector for each of 4 consecutive entries. An index that has no place has no
-// entry, so the thread also looks for those among the 4 indices with the same numbers.
+// A thread copies one 16-byte vector of the row for each of the sorted entries [first, first + 4).
+// Padding and bad indices have no entry. So the thread also checks the indices [first, first + 4)
+// in their original order (`marks`), and fills its vector of the output rows of such indices.
 template <typename Word>
 __global__ void __launch_bounds__(kThreads)
     gather_by_place(const __grid_constant__ Gather gather, const Grouping grouping,

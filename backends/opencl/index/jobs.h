@@ -57,7 +57,9 @@ typedef struct slice_job {
   work_order order; /* of slices and packets */
   immediate alpha;
   cl_long bad_bits; /* for a gather: all ones, which are NaN in every float type, or else zeros */
-  cl_long level, in_place; /* for index_add */
+  /* For index_add. `in_place` says that `out` already holds x, as the same tensor or as a copy, so
+   * the kernel skips the slices that no index names. */
+  cl_long level, in_place;
 } slice_job;
 
 /* The operands of an along_job's two walks. LINE_OTHER is the plan's `source` or `otherwise`. */

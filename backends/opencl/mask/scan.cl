@@ -29,7 +29,8 @@ INLINE_ON_GPU uint pack_word(const walk *axes, spill spilled, input mask, long f
   return truths;
 }
 
-/* A work-item owns a word of the scan, and a group a block, whose own count it leaves. */
+/* A work-item packs 32 mask elements into a word, and stores it with the count of true elements
+ * before it in its work-group. The work-group stores its total, for sum_prefixes to add up. */
 KERNEL scan_blocks(const scan_job job, output scan, input mask, spill spilled) {
   local ulong shared[GROUP];
   const long word = item_id(job.grid), first = word * SCAN_WORD_BITS;

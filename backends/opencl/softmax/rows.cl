@@ -1,5 +1,8 @@
-/* How work-items hold rows. Which of them holds which element follows from a row's length alone,
- * never from its address or its neighbours, and so do the row's bits. */
+/* How work-items hold rows, as assign_rows in softmax.c decides it.
+ *
+ * Which work-item holds which element fixes the order of a row's sum, and so its bits. For a
+ * contiguous row that depends only on its length, its type and the work-group's size. For a strided
+ * row it also depends on the strides and the number of rows. It never depends on an address. */
 #ifndef ROWS_CL
 #define ROWS_CL
 

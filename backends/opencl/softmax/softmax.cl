@@ -8,8 +8,8 @@ INLINE_ON_GPU held powers_of(held values, number max) {
   return values;
 }
 
-/* With `weights`, one a row, this is the gradient of logsumexp. A row with no terms then gets 0,
- * where its softmax is NaN. */
+/* With `weights`, one a row, this is the gradient of logsumexp. If all the unmasked values of a row
+ * are -inf, their softmax is NaN but this gradient is 0. Masked elements always get 0. */
 INLINE_ON_GPU void store_softmax(const row_job *job, const row_share *own, output out,
                                  input weights, input mask, held powers, number sum) {
   number scale = 1 / sum;

@@ -46,8 +46,9 @@ static candidate take_worst(heap *best) {
   return worst;
 }
 
-/* Offers the block's `count` logits. A lane's maximum may hide a NaN, if the block `may_hold_nan`.
- * One that only equals the worst of earlier blocks loses by its column. */
+/* Offers the block's `count` logits to the heap. Once the heap is full, a lane is skipped unless
+ * its maximum exceeds the worst logit kept; a tie would lose to that earlier column. A maximum can
+ * hide a NaN, so no lane is skipped if the block `may_hold_nan`. */
 static void offer_block(heap *best, int64_t k, const block *raw, int64_t first, int64_t count,
                         bool may_hold_nan) {
   const bool offers_all = best->count < k || may_hold_nan;
